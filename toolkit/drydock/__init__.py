@@ -1,0 +1,1 @@
+"""Drydock: a PostgreSQL job queue, and the runbooks that operate it."""

@@ -1,0 +1,1 @@
+"""Commands and their views. This layer parses and prints; it decides nothing."""

@@ -1,0 +1,86 @@
+"""The `drydock` command. Only the subcommand that is asked for gets imported, which keeps start-up quick."""
+
+import importlib
+import sys
+from collections.abc import Container
+from typing import Annotated, NamedTuple
+
+import typer
+
+
+class Command(NamedTuple):
+    source: str
+    """`module:attribute` below drydock.cli: a function, or a Typer for a group."""
+    panel: str
+    summary: str
+
+
+COMMANDS = {
+    "demo": Command("demo:demo", "Start here", "Watch a live rollout on a throwaway database."),
+    "install": Command("install:install", "Start here", "Install or upgrade Drydock's schemas."),
+
+    "run": Command("run:run", "Runbooks", "Show a runbook's plan, then execute it."),
+    "resume": Command("run:resume", "Runbooks", "Finish a run that stopped."),
+    "abort": Command("run:abort", "Runbooks", "Undo a run that stopped, back to the recorded state."),
+    "lint": Command("lint:lint", "Runbooks", "Find mistakes in runbook files."),
+    "new": Command("lint:new", "Runbooks", "Write a runbook file to start from."),
+    "rehearse": Command("rehearse:rehearse", "Runbooks", "Prove that a runbook is safe to interrupt anywhere."),
+    "render": Command("render:render", "Runbooks", "Print a runbook as Markdown or as a psql script."),
+    "docs": Command("render:docs", "Runbooks", "Build or serve a site from a folder of runbooks."),
+
+    "status": Command("status:status", "Look", "Show functions, workers, queues and open runs."),
+    "top": Command("top:top", "Look", "Watch queues, workers, fences and runs live."),
+    "runs": Command("history:runs", "Look", "List runs, newest first."),
+    "report": Command("history:report", "Look", "Show what one run did, when, and the values before and after."),
+    "verify": Command("verify:verify", "Look", "Check a live database for inconsistent state."),
+
+    "worker": Command("worker:worker", "Queue", "Run an application's job handlers."),
+    "supervise": Command("supervise:supervise", "Queue", "Keep workers alive while their function is enabled."),
+    "function": Command("function:app", "Queue", "Enable or disable a worker function."),
+
+    "migrate": Command("migrate:app", "Migrations", "Apply SQL migrations without stalling traffic."),
+}  # fmt: skip
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"drydock {version('pg-drydock')}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Verified, resumable runbooks and migrations for PostgreSQL job queues."""
+
+
+def _listed_only() -> None:
+    """Holds a command's place in the help without importing it."""
+
+
+def build_app(load: Container[str] = COMMANDS) -> typer.Typer:
+    # Typer's pretty tracebacks can print local variables, and with them the connection string.
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback()(_root)
+    for name, command in COMMANDS.items():
+        module, attribute = command.source.split(":")
+        found = getattr(importlib.import_module(f"drydock.cli.{module}"), attribute) if name in load else _listed_only
+        if isinstance(found, typer.Typer):
+            app.add_typer(found, name=name, short_help=command.summary, rich_help_panel=command.panel)
+        else:
+            app.command(name, short_help=command.summary, rich_help_panel=command.panel)(found)
+    return app
+
+
+def main() -> None:
+    app = build_app(load=[word for word in sys.argv[1:] if not word.startswith("-")][:1])
+    try:
+        app(prog_name="drydock")
+    except Exception as error:
+        from drydock.cli.output import exit_with_error
+
+        exit_with_error(error)

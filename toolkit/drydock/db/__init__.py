@@ -1,0 +1,1 @@
+"""Connecting, typed errors, redaction and the throwaway server."""

@@ -1,0 +1,1 @@
+"""Runbooks: loading, journalling and executing them."""

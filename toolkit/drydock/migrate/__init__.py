@@ -1,0 +1,1 @@
+"""Reading migration folders, the ledger, and applying files under lock limits."""

@@ -1,0 +1,23 @@
+"""Small pieces of English that messages share."""
+
+import difflib
+from collections.abc import Iterable
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def listing(names: Iterable[object], most: int = 8) -> str:
+    """Join names with commas, and count those past `most`."""
+    words = [str(name) for name in names]
+    return ", ".join(words[:most]) + (f" and {len(words) - most:,} more" if len(words) > most else "")
+
+
+def suggest(name: str, known: Iterable[str], noun: str) -> str:
+    """What to say after 'there is no such thing': the near names, or else all of them."""
+    by_lower_case = {candidate.lower(): candidate for candidate in sorted(known)}
+    near = difflib.get_close_matches(name.lower(), by_lower_case, n=3)
+    if near:
+        return f"Did you mean {' or '.join(by_lower_case[match] for match in near)}?"
+    return f"Known {noun}s: {listing(by_lower_case.values(), most=30) or 'none'}."

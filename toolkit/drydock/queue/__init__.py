@@ -1,0 +1,1 @@
+"""The client, the worker and the supervisor: thin layers over the SQL functions."""

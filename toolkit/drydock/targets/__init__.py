@@ -1,0 +1,1 @@
+"""One interface to every queue system that runbooks can drive."""
