@@ -125,7 +125,7 @@ class LocalServer(Server):
         return not self.account or subprocess.call(["test", "-x", path], **self.process_options()) == 0
 
     def _run(self, program: str, *arguments: str) -> None:
-        options = self.process_options() | {"cwd": self.folder, "stdin": subprocess.DEVNULL}
+        options: dict[str, Any] = self.process_options() | {"cwd": self.folder, "stdin": subprocess.DEVNULL}
         done = subprocess.run([self._server_bindir / program, *arguments], capture_output=True, text=True, **options)
         if done.returncode:
             log = "".join(path.read_text(errors="replace")[-1000:] for path in self.folder.glob("server.log"))
