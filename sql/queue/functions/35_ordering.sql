@@ -1,0 +1,141 @@
+create or replace function drydock._group_head(key text) returns bigint
+language plpgsql stable as $$
+begin
+    return (
+        select j.id from drydock.live_job j where j.group_key = key and j.group_position is not null
+        order by j.group_position limit 1);
+end $$;
+comment on function drydock._group_head is 'The only job of a group that may run: its holder, or else its oldest.';
+
+create or replace function drydock._nudge(groups text[], gates text[], parents bigint[], queues text[]) returns void
+language plpgsql as $$
+begin
+    groups := nullif(array_remove(groups, null), '{}');
+    gates := nullif(array_remove(gates, null), '{}');
+    parents := nullif(array_remove(parents, null), '{}');
+    if num_nonnulls(groups, gates, parents) > 0 then
+        insert into drydock.nudge (groups, gates, parents) values (groups, gates, parents);
+        perform drydock._wake_queues(queues);
+    end if;
+end $$;
+comment on function drydock._nudge is 'Asks the next claim to look again at these groups, gates and parents.';
+
+create or replace function drydock._release_parents(parents bigint[], out groups text[], out queues text[])
+language plpgsql as $$
+declare
+    free bigint[];
+    locked bigint[];
+begin
+    free := array(
+        select p.id from drydock.live_job p where p.id = any(parents) and p.state = 'waiting'
+            and (select c.id from drydock.live_job c where c.parent_id = p.id limit 1) is null);
+    locked := array(select j.id from drydock.live_job j where j.id = any(free) and j.state = 'waiting' for update skip locked);
+    with released as (
+        update drydock.live_job j
+        set state = case when j.group_key is null then drydock._resting_state(j.run_at, null) else 'grouped' end,
+            group_position = case when j.group_key is not null then nextval('drydock.job_id_seq') end
+        where j.id = any(locked) returning j.group_key, j.queue
+    )
+    select array_agg(r.group_key), array_agg(r.queue) into groups, queues from released r;
+    perform drydock._nudge(null, null, array(select unnest(free) except select unnest(locked)), null);
+end $$;
+comment on function drydock._release_parents is 'Lets the parents whose children have all finished run, or join their groups.';
+
+create or replace function drydock._advance_groups(groups text[]) returns text[]
+language plpgsql as $$
+declare
+    heads bigint[];
+    queues text[];
+    advanced integer;
+begin
+    heads := array(
+        select head.id from (select distinct unnest(groups)) g (key), lateral (
+            select j.id, j.state from drydock.live_job j where j.group_key = g.key and j.group_position is not null
+            order by j.group_position limit 1
+        ) head where head.state = 'grouped');
+    with freed as (
+        update drydock.live_job j set state = drydock._resting_state(j.run_at, null)
+        where j.id = any(array(
+            select l.id from drydock.live_job l where l.id = any(heads) and l.state = 'grouped' for update skip locked))
+        returning j.queue
+    )
+    select array_agg(distinct f.queue), count(*) into queues, advanced from freed f;
+    if advanced < cardinality(heads) then
+        perform drydock._nudge(
+            array(select j.group_key from drydock.live_job j where j.id = any(heads) and j.state = 'grouped'), null, null, null);
+    end if;
+    return queues;
+end $$;
+comment on function drydock._advance_groups is 'Makes each group''s head claimable, and returns their queues.';
+
+create or replace function drydock._settle() returns boolean
+language plpgsql as $$
+declare
+    note drydock.nudge;
+    groups text[];
+    gates text[];
+    parents bigint[];
+    all_gates boolean := false;
+    seen bigint[];
+    queues text[];
+    released record;
+    more boolean := false;
+begin
+    for note in select * from drydock.nudge n order by n.id limit 1000 loop
+        seen := array_append(seen, note.id);
+        groups := groups || note.groups;
+        gates := gates || note.gates;
+        parents := parents || note.parents;
+        all_gates := all_gates or note.all_gates;
+        more := cardinality(seen) = 1000 or cardinality(groups) > 2000;
+        exit when more;
+    end loop;
+    if seen is null then
+        return false;
+    end if;
+    delete from drydock.nudge n where n.id = any(seen);
+
+    if parents is not null then
+        released := drydock._release_parents(parents);
+        groups := groups || released.groups;
+        queues := released.queues;
+    end if;
+    if groups is not null then
+        queues := queues || drydock._advance_groups(groups);
+    end if;
+    if all_gates then
+        gates := array(select t.gate from drydock.throttled_lane t);
+    end if;
+    if gates is not null then
+        with opened as (
+            update drydock.throttled_lane t set check_at = clock_timestamp()
+            where t.gate = any(gates) and t.check_at > clock_timestamp() returning t.queue
+        )
+        select queues || array_agg(o.queue) into queues from opened o;
+    end if;
+    perform drydock._wake_queues(queues);
+    return more;
+end $$;
+comment on function drydock._settle is
+    'Acts on a bounded number of nudges, and says whether more remain. The caller holds the admission lock.';
+
+create or replace function drydock.settle() returns boolean
+language plpgsql as $$
+begin
+    perform drydock._require_fresh_snapshots();
+    if (select n.id from drydock.nudge n order by n.id limit 1) is null then
+        return false;
+    end if;
+    return case when pg_try_advisory_xact_lock(drydock._lock_key('admission', '')) then drydock._settle() else true end;
+end $$;
+comment on function drydock.settle is
+    'Advances the groups, trees and limits that finished jobs have freed, and says whether more remains to do. Every '
+    'claim does this; call it to bring statuses up to date while no worker runs.';
+
+create or replace function drydock.child_results(id bigint)
+returns table (child_id bigint, kind text, status text, result json, error text)
+language sql stable as $$
+    select c.child_id, c.kind, c.status, c.result, c.error from drydock.child_result c
+    where c.parent_id = child_results.id order by c.child_id
+$$;
+comment on function drydock.child_results is 'How a job''s finished children ended, in the order they were enqueued.';

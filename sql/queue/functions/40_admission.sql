@@ -1,0 +1,262 @@
+-- A gate is one budget: 'c:' and a concurrency key, 'r:' and a rate key, 'f:' and a queue's fairness value, or 'alone'.
+-- Only the holder of the admission lock spends budgets, and it never waits for a row.
+
+create or replace function drydock._fairness_key(queue text, payload json, path text[]) returns text
+language sql immutable as $$
+    -- Hashed, since a value may be too long for an index.
+    select case when path is not null then md5(payload #>> path) || queue end
+$$;
+comment on function drydock._fairness_key is 'Identifies the value at a queue''s fairness path. Null if there is none.';
+
+create or replace function drydock._fairness_path(lanes drydock.lane[], queue text) returns text[]
+language plpgsql immutable as $$
+declare
+    lane drydock.lane;
+begin
+    foreach lane in array lanes loop
+        if lane.queue = queue then
+            return lane.fairness_path;
+        end if;
+    end loop;
+    return null;
+end $$;
+comment on function drydock._fairness_path is 'The fairness path of one of a worker''s queues.';
+
+create or replace function drydock._gate_limit(gate text) returns table (amount double precision, burst double precision)
+language sql stable as $$
+    select coalesce(l.override, l.declared),
+        coalesce(l.override_burst, l.declared_burst, greatest(1, coalesce(l.override, l.declared)))
+    from drydock.limits l
+    where l.scope = case left(gate, 1) when 'c' then 'concurrency' when 'r' then 'rate' when 'f' then 'fairness' end
+        and l.key = any(case when gate like 'f%' then array[substr(gate, 35)]
+                             else array[substr(gate, 3), split_part(substr(gate, 3), ':', 1)] end)
+        and coalesce(l.override, l.declared) is not null
+    order by l.key desc limit 1
+$$;
+comment on function drydock._gate_limit is 'The limit in force at a gate: that of its whole key, or else of its prefix.';
+
+create or replace function drydock._gate_rooms(gates text[], worker uuid, at timestamptz)
+returns table (gate text, room double precision, rate double precision, burst double precision)
+language sql stable as $$
+    select g.name,
+        case
+            when g.name = 'alone' then 1 - (
+                select count(*) from drydock.live_job j where j.state = 'running' and j.worker_id = worker and j.crashes >= 2)
+            when l.amount is null then 'infinity'
+            when g.name like 'c%' then floor(l.amount) - (
+                select count(*) from drydock.live_job j where j.concurrency_key = substr(g.name, 3) and j.token is not null)
+            when g.name like 'f%' then floor(l.amount) - (
+                select count(*) from drydock.live_job j where j.fairness_key = substr(g.name, 3))
+            when l.amount = 0 then 0
+            else least(l.burst, (
+                select b.tokens + l.amount * greatest(0, date_part('epoch', at - b.counted_at))
+                from drydock.rate_bucket b where b.gate = g.name))
+        end,
+        case when g.name like 'r%' then l.amount end,
+        case when g.name like 'r%' then l.burst end
+    from unnest(gates) g (name) left join lateral drydock._gate_limit(g.name) l on true
+$$;
+comment on function drydock._gate_rooms is 'How many more jobs, or tokens, each gate has room for.';
+
+create or replace function drydock._pull_throttled(
+    worker uuid, lanes drydock.lane[], wanted integer, wanted_gates text[], out ids bigint[], out gates text[]
+)
+language plpgsql as $$
+declare
+    at timestamptz := clock_timestamp();
+begin
+    -- A gate that newcomers ask for is looked at even when it is not due, or they could starve a costly job there.
+    gates := array(
+        (select due.gate from unnest(lanes) l, lateral (
+            select t.gate, t.check_at from drydock.throttled_lane t
+            where t.queue = l.queue and t.kind = l.kind and t.check_at <= at order by t.check_at limit wanted
+        ) due order by due.check_at limit wanted)
+        union select t.gate from drydock.throttled_lane t where t.gate = any(wanted_gates));
+    if gates = '{}' then
+        return;
+    end if;
+    with rooms as materialized (select r.gate, r.room from drydock._gate_rooms(gates, worker, at) r)
+    select array_agg(pulled.id) into ids
+    from rooms r, unnest(lanes) l, lateral (
+        select j.id from drydock.live_job j
+        where j.gate = r.gate and j.queue = l.queue and j.kind = l.kind and drydock._is_in_range(j, l.low, l.high)
+        order by j.priority, j.run_at, j.id
+        limit least(ceil(r.room), ceil(wanted::float8 / (select count(*) from rooms o where o.room > 0)))
+        for update skip locked
+    ) pulled
+    where r.room > 0;
+end $$;
+comment on function drydock._pull_throttled is 'Locks throttled jobs whose gates have room, taking from the gates in turn.';
+
+create or replace function drydock._reschedule_gates(gates text[], parked bigint[], worker uuid) returns void
+language plpgsql as $$
+declare
+    at timestamptz := clock_timestamp();
+begin
+    with cleared as (
+        delete from drydock.throttled_lane t where t.gate = any(gates) returning t.gate, t.queue, t.kind
+    ), lanes as (
+        select * from cleared
+        union select j.gate, j.queue, j.kind from drydock.live_job j where j.id = any(parked)
+    )
+    insert into drydock.throttled_lane (gate, queue, kind, check_at)
+    select l.gate, l.queue, l.kind,
+        case
+            when l.gate = 'alone' or r.room >= head.needs then at
+            when r.rate > 0 then at + make_interval(secs => least((head.needs - r.room) / r.rate, 86400))
+            else 'infinity'
+        end
+    from lanes l, lateral (select * from drydock._gate_rooms(array[l.gate], worker, at) offset 0) r, lateral (
+        select case when r.burst is null then 1 else least(coalesce(j.rate_cost, 1), r.burst) end as needs
+        from drydock.live_job j where j.gate = l.gate and j.queue = l.queue and j.kind = l.kind
+        order by j.priority, j.run_at, j.id limit 1
+    ) head;
+end $$;
+comment on function drydock._reschedule_gates is 'Notes when to look again at each gate that still has jobs waiting.';
+
+create or replace function drydock._park_out_of_turn(candidates bigint[]) returns bigint[]
+language plpgsql as $$
+declare
+    early bigint[];
+    parents bigint[];
+begin
+    select array_agg(c.id), array_agg(c.id) filter (where c.has_children) into early, parents
+    from (
+        select j.id,
+            j.children is not null
+                and (select k.id from drydock.live_job k where k.parent_id = j.id limit 1) is not null as has_children,
+            j.group_key is not null and j.group_position <> 0 and j.id <> (
+                select h.id from drydock.live_job h where h.group_key = j.group_key and h.group_position is not null
+                order by h.group_position limit 1) as is_behind
+        from drydock.live_job j where j.id = any(candidates) and (j.group_key is not null or j.children is not null)
+    ) c where c.has_children or c.is_behind;
+    if early is null then
+        return candidates;
+    end if;
+    update drydock.live_job j
+    set state = case when j.id = any(parents) then 'waiting' else 'grouped' end, gate = null,
+        group_position = case when j.id = any(parents) then null else j.group_position end
+    where j.id = any(early);
+    perform drydock._nudge(array(select j.group_key from drydock.live_job j where j.id = any(parents)), null, null, null);
+    return array(select unnest(candidates) except select unnest(early));
+end $$;
+comment on function drydock._park_out_of_turn is
+    'Parks the candidates that are behind another job of their group or have a live child. Returns the rest.';
+
+create or replace function drydock._spend(
+    worker uuid, lanes drydock.lane[], candidates bigint[], wanted integer, byte_budget bigint,
+    out admitted bigint[], out refused bigint[], out refused_at text[]
+)
+language plpgsql as $$
+declare
+    at timestamptz := clock_timestamp();
+    jobs record;
+    names text[] collate "C";
+    rooms double precision[];
+    bursts double precision[];
+    cost double precision;
+    concurrency integer;
+    fairness integer;
+    rate integer;
+    alone integer;
+    shut integer;
+begin
+    select array_agg(c.id) as ids, array_agg(c.bytes) as bytes, array_agg(c.cost) as costs, array_agg(c.alone) as alones,
+        array_agg(c.concurrency) as concurrencies, array_agg(c.fairness) as fairnesses, array_agg(c.rate) as rates
+    into jobs from (
+        select j.id, j.payload_bytes as bytes, coalesce(j.rate_cost, 1) as cost, j.crashes >= 2 as alone,
+            'c:' || j.concurrency_key as concurrency, 'r:' || j.rate_key as rate,
+            'f:' || drydock._fairness_key(j.queue, j.payload, drydock._fairness_path(lanes, j.queue)) as fairness
+        from drydock.live_job j where j.id = any(candidates) order by j.priority, j.run_at, j.id
+    ) c;
+    select array_agg(r.gate), array_agg(r.room), array_agg(r.burst) into names, rooms, bursts
+    from drydock._gate_rooms(array(
+        select distinct g from unnest(jobs.concurrencies || jobs.fairnesses || jobs.rates
+            || case when true = any(jobs.alones) then array['alone'] end) g where g is not null), worker, at) r;
+    admitted := '{}';
+
+    declare
+        places jsonb := (select jsonb_object_agg(n.name, n.place) from unnest(names) with ordinality n (name, place));
+        concurrencies text[] := jobs.concurrencies;
+        fairnesses text[] := jobs.fairnesses;
+        rates text[] := jobs.rates;
+        -- Once a job has been refused tokens, cheaper ones behind it must not take them.
+        reserved boolean[] := array_fill(false, array[coalesce(cardinality(names), 0)]);
+        spent_tokens boolean := false;
+    begin
+        for place in 1 .. coalesce(cardinality(jobs.ids), 0) loop
+            concurrency := places -> concurrencies[place];
+            fairness := places -> fairnesses[place];
+            rate := places -> rates[place];
+            alone := case when jobs.alones[place] then places -> 'alone' end;
+            cost := jobs.costs[place];
+            -- A job that costs more than the bucket holds runs when it is full, and leaves a debt.
+            shut := case
+                when rooms[concurrency] < 1 then concurrency
+                when rooms[fairness] < 1 then fairness
+                when rooms[alone] < 1 then alone
+                when reserved[rate] or rooms[rate] < least(cost, bursts[rate]) then rate
+            end;
+            if shut is not null then
+                refused := array_append(refused, jobs.ids[place]);
+                refused_at := array_append(refused_at, names[shut]);
+                reserved[shut] := true;
+            elsif cardinality(admitted) < wanted and byte_budget > 0 then
+                admitted := array_append(admitted, jobs.ids[place]);
+                byte_budget := byte_budget - jobs.bytes[place];
+                if concurrency is not null then rooms[concurrency] := rooms[concurrency] - 1; end if;
+                if fairness is not null then rooms[fairness] := rooms[fairness] - 1; end if;
+                if alone is not null then rooms[alone] := 0; end if;
+                if rate is not null then rooms[rate] := rooms[rate] - cost; spent_tokens := true; end if;
+            end if;
+        end loop;
+        if spent_tokens then
+            insert into drydock.rate_bucket as b (gate, tokens, counted_at)
+            select g.name, g.room, at from unnest(names, rooms, bursts) g (name, room, burst) where g.burst is not null
+            on conflict (gate) do update set tokens = excluded.tokens, counted_at = excluded.counted_at;
+        end if;
+    end;
+end $$;
+comment on function drydock._spend is
+    'Goes through locked candidates in run order, admitting those that every gate has room for and taking their tokens.';
+
+create or replace function drydock._admit(
+    worker drydock.worker, lanes drydock.lane[], candidates bigint[], wanted integer, byte_budget bigint, token bigint,
+    out admitted bigint[], out parked integer
+)
+language plpgsql as $$
+declare
+    in_turn bigint[];
+    pulled record;
+    verdict record;
+    throttled bigint[];
+    throttled_at text[];
+begin
+    perform pg_advisory_xact_lock(drydock._lock_key('admission', ''));
+    pulled := drydock._pull_throttled(worker.id, lanes, wanted,
+        array(select distinct 'r:' || j.rate_key from drydock.live_job j where j.id = any(candidates) and j.rate_key is not null));
+    candidates := candidates || pulled.ids;
+    in_turn := drydock._park_out_of_turn(candidates);
+    verdict := drydock._spend(worker.id, lanes, in_turn, wanted, byte_budget);
+    admitted := verdict.admitted;
+    perform drydock._start(worker, admitted, token, lanes);
+    parked := cardinality(candidates) - cardinality(in_turn);
+
+    if verdict.refused is not null then
+        select array_agg(r.id order by r.id), array_agg(r.gate order by r.id) into throttled, throttled_at
+        from unnest(verdict.refused, verdict.refused_at) r (id, gate);
+        -- A shard's job stays in its shard, where only the owner may start it.
+        with moved as (
+            update drydock.live_job j set state = 'throttled', gate = throttled_at[width_bucket(j.id, throttled)]
+            where j.id = any(throttled) and j.state <> 'held'
+                and j.gate is distinct from throttled_at[width_bucket(j.id, throttled)]
+            returning 1
+        )
+        select parked + count(*) into parked from moved;
+    end if;
+    if pulled.gates <> '{}' or throttled is not null then
+        perform drydock._reschedule_gates(pulled.gates || array(select distinct unnest(throttled_at)), throttled, worker.id);
+    end if;
+end $$;
+comment on function drydock._admit is
+    'Starts the candidates and throttled jobs that groups, trees and limits allow, and parks those that they do not.';

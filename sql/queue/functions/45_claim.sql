@@ -1,0 +1,320 @@
+create or replace function drydock._is_in_range(job drydock.live_job, low double precision, high double precision)
+returns boolean
+language sql immutable as $$
+    select low is null or case
+        when job.failures + job.crashes > 0 then high > 1
+        else (hashint8(job.id) & 65535) / 65536::float8 >= low and (hashint8(job.id) & 65535) / 65536::float8 < high
+    end
+$$;
+comment on function drydock._is_in_range is
+    'Whether a job falls to this side of a canary. Unrestricted versions have a range past 1, and get every retry.';
+
+create or replace function drydock._with_canary_ranges(worker drydock.worker, lanes drydock.lane[]) returns drydock.lane[]
+language plpgsql as $$
+begin
+    return array(
+        with peers as materialized (
+            select distinct w.version, w.queues, w.kinds, (
+                select v.share from drydock.function_versions v
+                where v.function_name = w.function_name and v.version = w.version) as share
+            from drydock.workers w
+            where w.function_name = worker.function_name and w.stopped_at is null and (w.alive or w.id = worker.id)
+        )
+        select row(l.queue, l.kind,
+            case when not sides.is_split then null when sides.mine is null then sides.total else sides.below end,
+            case when sides.mine is null then 2 else least(sides.below + sides.mine, 1) end, l.fairness_path)::drydock.lane
+        from unnest(lanes) l, lateral (
+            select bool_or(p.share is null) and bool_or(p.share is not null) as is_split,
+                sum(p.share) as total,
+                coalesce(sum(p.share) filter (where p.version < worker.version), 0) as below,
+                max(p.share) filter (where p.version = worker.version) as mine
+            from (select distinct p.version, p.share from peers p where l.queue = any(p.queues) and l.kind = any(p.kinds)) p
+        ) sides);
+end $$;
+comment on function drydock._with_canary_ranges is
+    'Splits each lane that both a canary and an unrestricted version are alive to serve.';
+
+create or replace function drydock._pass_fence(
+    worker drydock.worker, out state text, out lanes drydock.lane[], out queues text[], out is_changing boolean
+)
+language plpgsql as $$
+declare
+    entered text[] := '{}';
+    queue_name text;
+    has_canary boolean;
+begin
+    -- Trying, not waiting: a claim that waited for one lock while holding another could deadlock with an operator.
+    -- A try also fails while an operator is queued, so a busy fleet cannot starve the fence.
+    if pg_try_advisory_xact_lock_shared(drydock._lock_key('function', worker.function_name))
+        and pg_try_advisory_xact_lock_shared(drydock._lock_key('worker', worker.id::text))
+    then
+        foreach queue_name in array worker.queues loop
+            if pg_try_advisory_xact_lock_shared(drydock._lock_key('queue', queue_name)) then
+                entered := entered || queue_name;
+            end if;
+        end loop;
+    end if;
+    is_changing := entered <> worker.queues;
+
+    -- A new statement has a new snapshot, which holds whatever committed before the locks were granted.
+    select w.state,
+        array(select unnest(entered) except select q.queue from drydock.queues q where q.queue = any(entered) and q.paused),
+        exists (select from drydock.function_versions v
+                where v.function_name = w.function_name and v.share is not null and not v.retired)
+    into state, queues, has_canary from drydock.workers w where w.id = worker.id;
+    state := coalesce(state, 'unknown');
+    if state = 'active' and queues <> '{}' then
+        lanes := array(
+            select row(q.name, k.name, null, null, (
+                select string_to_array(l.path, '.') from drydock.limits l where l.scope = 'fairness' and l.key = q.name
+            ))::drydock.lane
+            from unnest(queues) q (name), unnest(worker.kinds) k (name));
+        if has_canary then
+            lanes := drydock._with_canary_ranges(worker, lanes);
+        end if;
+    end if;
+end $$;
+comment on function drydock._pass_fence is
+    'Takes a claim''s shared locks, then reads what the worker may claim. lanes is null if that is nothing.';
+
+create or replace function drydock._next_due(queues text[]) returns timestamptz
+language plpgsql as $$
+begin
+    return nullif((
+        select min(first.run_at) from unnest(queues) q (name), lateral (
+            select j.run_at from drydock.live_job j where j.state = 'scheduled' and j.queue = q.name order by j.run_at limit 1
+        ) first), 'infinity');
+end $$;
+comment on function drydock._next_due is 'When the first scheduled job of these queues is due.';
+
+create or replace function drydock._promote(queues text[]) returns void
+language plpgsql as $$
+declare
+    at timestamptz := clock_timestamp();
+begin
+    update drydock.live_job j set state = 'ready'
+    where j.id = any(array(
+        select due.id from unnest(queues) q (name), lateral (
+            select s.id from drydock.live_job s where s.state = 'scheduled' and s.queue = q.name and s.run_at <= at
+            order by s.run_at limit 1000 for update skip locked
+        ) due));
+    perform drydock._wake_queues(queues);
+end $$;
+comment on function drydock._promote is 'Moves a bounded number of due jobs into the ready index.';
+
+create or replace function drydock._rescan(
+    lanes drydock.lane[], queues text[], inout position_ drydock.claim_cursor, out next_due timestamptz, out more boolean
+)
+language plpgsql as $$
+declare
+    began timestamptz;
+    spent interval;
+    head record;
+begin
+    more := drydock.settle();
+    began := clock_timestamp();
+    next_due := drydock._next_due(queues);
+    spent := clock_timestamp() - began;
+    if next_due <= began then
+        perform drydock._promote(queues);
+        next_due := drydock._next_due(queues);
+    end if;
+
+    began := clock_timestamp();
+    select first.* into head from unnest(lanes) l, lateral (
+        select j.priority, j.run_at, j.id from drydock.live_job j
+        where j.state = 'ready' and j.queue = l.queue and j.kind = l.kind and drydock._is_in_range(j, l.low, l.high)
+        order by j.priority, j.run_at, j.id limit 1
+    ) first order by 1, 2, 3 limit 1;
+    if found then
+        position_ := row(head.priority, head.run_at, head.id, null);
+    elsif position_.id is null then
+        position_ := row(0, began, 0, null);
+    end if;
+    -- While an old snapshot keeps dead index entries, the way to the head is long. Then it gets a tenth of the time.
+    spent := spent + (clock_timestamp() - began);
+    position_.rescan_at := case when spent > '5 milliseconds' then clock_timestamp() + least(spent * 10, '10 seconds') end;
+end $$;
+comment on function drydock._rescan is 'Brings due and freed jobs into the ready index, and moves the cursor to its head.';
+
+create or replace function drydock._pick(
+    lanes drydock.lane[], start drydock.claim_cursor, wanted integer,
+    out ids bigint[], out bytes bigint, out is_gated boolean, out reached drydock.claim_cursor
+)
+language plpgsql as $$
+declare
+    quotas integer[] := array[wanted];
+    last record;
+begin
+    if cardinality(lanes) > 1 then
+        -- Sharing the batch out first, without locks, spares locking a whole batch in every lane.
+        select array_agg(lanes[share.place]), array_agg(share.jobs) into lanes, quotas from (
+            select best.place, count(*) as jobs from (
+                select l.ordinality as place from unnest(lanes) with ordinality l, lateral (
+                    select j.priority, j.run_at, j.id from drydock.live_job j
+                    where j.state = 'ready' and j.queue = l.queue and j.kind = l.kind
+                        and (j.priority, j.run_at, j.id) >= (start.priority, start.run_at, start.id)
+                        and drydock._is_in_range(j, l.low, l.high)
+                    order by j.priority, j.run_at, j.id limit wanted
+                ) c order by c.priority, c.run_at, c.id limit wanted
+            ) best group by best.place
+        ) share;
+    end if;
+    select coalesce(array_agg(c.id), '{}'), coalesce(sum(c.payload_bytes), 0),
+        coalesce(bool_or(c.is_gated or l.fairness_path is not null), false)
+    into ids, bytes, is_gated
+    from unnest(lanes) with ordinality l, lateral (
+        select j.id, j.payload_bytes,
+            j.crashes >= 2 or j.children is not null or coalesce(j.group_key, j.concurrency_key, j.rate_key) is not null as is_gated
+        from drydock.live_job j
+        where j.state = 'ready' and j.queue = l.queue and j.kind = l.kind
+            and (j.priority, j.run_at, j.id) >= (start.priority, start.run_at, start.id)
+            and drydock._is_in_range(j, l.low, l.high)
+        order by j.priority, j.run_at, j.id limit quotas[l.ordinality] for update skip locked
+    ) c;
+    reached := start;
+    if ids <> '{}' then
+        -- With several lanes the first pick is the only one known to leave nothing behind it.
+        select j.priority, j.run_at, j.id into last from drydock.live_job j
+        where j.id = any(case when cardinality(lanes) = 1 then ids[cardinality(ids):] else ids end) order by 1, 2, 3 limit 1;
+        reached := row(last.priority, last.run_at, last.id, start.rescan_at);
+    end if;
+end $$;
+comment on function drydock._pick is 'Locks the first ready jobs at or after a cursor, skipping those that others hold.';
+
+create or replace function drydock._start(worker drydock.worker, ids bigint[], new_token bigint, lanes drydock.lane[])
+returns void
+language plpgsql as $$
+declare
+    at timestamptz := clock_timestamp();
+    is_fair boolean := exists (select from unnest(lanes) l where l.fairness_path is not null);
+begin
+    update drydock.live_job j
+    set state = 'running', token = new_token, attempt = j.attempt + 1, claim_number = j.claim_number + 1,
+        revision = j.revision + 1, claimed_at = at, lease_expires_at = at + worker.lease, worker_id = worker.id,
+        claimed_by = worker.name, claimed_function = worker.function_name, claimed_version = worker.version,
+        gate = null, delayed_as = null, reason = null, group_position = j.group_position * 0,
+        fairness_key = case when is_fair then drydock._fairness_key(j.queue, j.payload, drydock._fairness_path(lanes, j.queue)) end
+    where j.id = any(ids);
+end $$;
+comment on function drydock._start is 'Marks locked jobs as running under a worker''s claim.';
+
+create or replace function drydock._describe_claim(ids bigint[]) returns json
+language plpgsql as $$
+begin
+    return (select array_to_json(array_agg(claimed)) from (
+        select j.id, j.kind, j.queue, j.payload::text as payload, j.attempt, j.max_attempts, j.claim_number,
+            case when j.crashes > 0 or j.tags is not null or coalesce(j.group_key, j.workflow_run) is not null
+                or j.traceparent is not null or coalesce(j.parent_id, j.children, j.shard_id) is not null
+            then json_strip_nulls(json_build_object(
+                'tags', j.tags, 'group_key', j.group_key, 'traceparent', j.traceparent, 'tracestate', j.tracestate,
+                'workflow_run', j.workflow_run, 'stage', j.stage, 'parent_id', j.parent_id, 'children', j.children,
+                'shard_id', j.shard_id, 'crashes', nullif(j.crashes, 0), 'alone', nullif(j.crashes >= 2, false)))
+            end as extra
+        from drydock.live_job j where j.id = any(ids) order by j.priority, j.run_at, j.id
+    ) claimed);
+end $$;
+comment on function drydock._describe_claim is 'Claimed jobs as the JSON that a worker receives.';
+
+create or replace function drydock._next_gate_check(lanes drydock.lane[]) returns timestamptz
+language plpgsql as $$
+begin
+    return nullif((
+        select min(first.check_at) from unnest(lanes) l, lateral (
+            select t.check_at from drydock.throttled_lane t where t.queue = l.queue and t.kind = l.kind
+            order by t.check_at limit 1
+        ) first), 'infinity');
+end $$;
+comment on function drydock._next_gate_check is 'When a gate with throttled jobs in these lanes may next have room.';
+
+create or replace function drydock._claim_jobs(
+    worker drydock.worker, lanes drydock.lane[], wanted integer, byte_budget bigint, shard_jobs bigint[],
+    inout position_ drydock.claim_cursor, out token bigint, out ids bigint[], out more boolean, out next_check timestamptz
+)
+language plpgsql as $$
+declare
+    picked record := drydock._pick(lanes, position_, wanted);
+    admission record;
+begin
+    next_check := drydock._next_gate_check(lanes);
+    if not (picked.is_gated or picked.bytes > byte_budget or shard_jobs is not null or next_check <= clock_timestamp() is true) then
+        ids := picked.ids;
+        position_ := picked.reached;
+        more := cardinality(ids) = wanted;
+        if ids <> '{}' then
+            token := nextval('drydock.token_seq');
+            perform drydock._start(worker, ids, token, null);
+        end if;
+        return;
+    end if;
+
+    token := nextval('drydock.token_seq');
+    ids := '{}';
+    -- Later rounds look further ahead, to get past a run of blocked jobs. Their number bounds how long a fence waits.
+    for round in 1 .. 3 loop
+        admission := drydock._admit(worker, lanes, picked.ids || shard_jobs, wanted - cardinality(ids), byte_budget, token);
+        ids := ids || admission.admitted;
+        more := admission.parked > 0 or admission.admitted <> '{}';
+        if cardinality(ids) < wanted and picked.bytes <= byte_budget then
+            position_ := picked.reached;
+        end if;
+        exit when cardinality(ids) = wanted or admission.parked = 0 or round = 3;
+        byte_budget := byte_budget - (
+            select coalesce(sum(j.payload_bytes), 0) from drydock.live_job j where j.id = any(admission.admitted));
+        shard_jobs := null;
+        picked := drydock._pick(lanes, position_, greatest(wanted, least(admission.parked * 10, 1000)));
+    end loop;
+    next_check := drydock._next_gate_check(lanes);
+end $$;
+comment on function drydock._claim_jobs is 'Picks and starts jobs. A batch of plain jobs takes no admission lock.';
+
+create or replace function drydock.claim(
+    worker uuid, max_jobs integer, cursor text default null,
+    out state text, out token bigint, out jobs json, out next_cursor text, out wait double precision
+)
+language plpgsql as $$
+declare
+    settings drydock.settings := (select s from drydock.settings s);
+    claimant drydock.worker := (select w from drydock.worker w where w.id = worker);
+    position_ drydock.claim_cursor := json_populate_record(null::drydock.claim_cursor, coalesce(claim.cursor, '{}')::json);
+    access record;
+    sharded record;
+    claimed record;
+    scan record;
+    next_due timestamptz;
+    unsettled boolean := false;
+begin
+    perform drydock._require_fresh_snapshots(),
+        drydock._check_bound('The number of jobs to claim', max_jobs, settings.max_claim_batch, 'max_claim_batch');
+    access := drydock._pass_fence(claimant);
+    state := access.state;
+    next_cursor := claim.cursor;
+    wait := case when access.is_changing and state in ('active', 'fenced') then 0.01 end;
+    if access.lanes is null or max_jobs = 0 then
+        return;
+    end if;
+
+    if position_.rescan_at > clock_timestamp() then
+        next_due := position_.rescan_at;
+    else
+        scan := drydock._rescan(access.lanes, access.queues, position_);
+        position_ := scan.position_;
+        next_due := scan.next_due;
+        unsettled := scan.more;
+    end if;
+    sharded := drydock._pick_from_shards(claimant, access.lanes, access.queues, max_jobs);
+    claimed := drydock._claim_jobs(claimant, access.lanes, max_jobs, settings.max_claim_bytes, sharded.ids, position_);
+    next_cursor := to_json(claimed.position_);
+    if claimed.ids <> '{}' then
+        token := claimed.token;
+        jobs := drydock._describe_claim(claimed.ids);
+    end if;
+
+    wait := least(wait, case when claimed.more then 0 when unsettled then 0.005 end, (
+        -- What is overdue yet was not claimed is held by someone else, so asking again at once would only spin.
+        select case when due.at > clock_timestamp() then date_part('epoch', due.at - clock_timestamp()) else 0.02 end
+        from (select least(next_due, claimed.next_check, sharded.next_due)) due (at) where due.at is not null));
+end $$;
+comment on function drydock.claim is
+    'Claims up to max_jobs for a registered worker, if its state is active. Returns that state, one token for all the '
+    'jobs, the jobs as a JSON array (null if none), a cursor to pass next time, and the seconds until more work is due.';

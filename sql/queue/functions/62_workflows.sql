@@ -1,0 +1,45 @@
+create or replace function drydock._remove_stages(run text, stages text[], spare bigint default null) returns integer
+language plpgsql as $$
+declare
+    ids bigint[];
+    running bigint[];
+begin
+    ids := case when stages is null
+        then array(select j.id from drydock.jobs j where j.workflow_run = run)
+        else array(select j.id from drydock.jobs j where j.workflow_run = run and j.stage = any(stages)) end;
+    ids := array_remove(ids, spare);
+    if ids = '{}' then
+        return 0;
+    end if;
+    perform drydock._lock_jobs(ids);
+    -- A running job leaves the run at once, but keeps its group and its slots until its handler has stopped.
+    with detached as (
+        update drydock.live_job j set workflow_run = null, stage = null
+        where j.id = any(ids) and j.token is not null returning j.id
+    )
+    select coalesce(array_agg(d.id), '{}') into running from detached d;
+    if running <> '{}' then
+        perform drydock._cancel(running, format('Removed from workflow run %s.', run));
+    end if;
+    return cardinality(running) + drydock._delete_jobs(array(select unnest(ids) except select unnest(running)));
+end $$;
+comment on function drydock._remove_stages is 'Takes the jobs of some or all stages out of a workflow run.';
+
+create or replace function drydock.delete_workflow_stages(workflow_run text, stages text[] default null) returns integer
+language sql as $$
+    select drydock._remove_stages(workflow_run, stages)
+$$;
+comment on function drydock.delete_workflow_stages is
+    'Deletes a run''s jobs of these stages (null: all), live or finished. A running one leaves the run and is cancelled. '
+    'Returns how many.';
+
+create or replace function drydock.cancel_workflow(workflow_run text, reason text default null) returns integer
+language plpgsql as $$
+#variable_conflict use_variable
+declare
+    ids bigint[] := array(select j.id from drydock.live_job j where j.workflow_run = workflow_run);
+begin
+    perform drydock._lock_jobs(ids);
+    return drydock._cancel(ids, reason);
+end $$;
+comment on function drydock.cancel_workflow is 'Cancels a workflow run''s unfinished jobs, and returns how many.';

@@ -1,0 +1,76 @@
+create or replace function drydock.list_jobs(
+    queue text default null, kind text default null, statuses text[] default null, tags text[] default null,
+    workflow_run text default null, group_key text default null, parent_id bigint default null, ids bigint[] default null,
+    after_id bigint default 0, max_jobs integer default 100
+) returns table (id bigint, job json)
+language plpgsql stable as $$
+#variable_conflict use_variable
+declare
+    live constant text[] := '{ready,scheduled,running,backoff,throttled,suspended}';
+    final constant text[] := '{completed,cancelled,dead}';
+    page bigint[];
+begin
+    perform drydock._check_bound('The page size', max_jobs, (select s.max_page from drydock.settings s), 'max_page');
+    perform drydock._refuse(format('%L is not a job status.', s), format('Use %s.', array_to_string(live || final, ', ')))
+    from unnest(statuses) s where (s = any(live || final)) is not true;
+    page := array(
+        select j.id from drydock.jobs j
+        where j.id > coalesce(after_id, 0)
+            and (statuses is null or j.status = any(statuses) and statuses && case when j.finished then final else live end)
+            and (queue is null or j.queue = queue) and (kind is null or j.kind = kind) and (tags is null or j.tags @> tags)
+            and (workflow_run is null or j.workflow_run = workflow_run) and (group_key is null or j.group_key = group_key)
+            and (parent_id is null or j.parent_id = parent_id) and (ids is null or j.id = any(ids))
+        order by j.id limit max_jobs);
+    return query select j.id, to_json(j) from drydock.jobs j where j.id = any(page) order by j.id;
+end $$;
+comment on function drydock.list_jobs is
+    'A page of the jobs that match every filter given (and have all the tags), in id order, each as its row of '
+    'drydock.jobs in JSON. Pass the last id as after_id for the next page.';
+
+create or replace function drydock.queue_counts(completed_within interval default '1 minute')
+returns table (
+    queue text, paused boolean, ready bigint, scheduled bigint, running bigint, backoff bigint, throttled bigint,
+    suspended bigint, dead bigint, completed bigint, oldest_ready_at timestamptz
+)
+language sql stable as $$
+    with counts as (
+        select j.queue, j.status, count(*) as jobs, min(j.run_at) as oldest from drydock.jobs j where not j.finished group by 1, 2
+        union all
+        select f.queue, 'dead', count(*), null from drydock.finished_job f where f.status = 'dead' group by 1
+        union all
+        select a.queue, 'completed', count(*), null from drydock.attempts a
+        where a.outcome = 'completed' and a.ended_at >= statement_timestamp() - completed_within group by 1
+        union all
+        select q.queue collate "C", 'none', 0, null from drydock.queues q
+    )
+    select c.queue, coalesce((select q.paused from drydock.queues q where q.queue = c.queue), false),
+        sum(c.jobs * (c.status = 'ready')::integer)::bigint, sum(c.jobs * (c.status = 'scheduled')::integer)::bigint,
+        sum(c.jobs * (c.status = 'running')::integer)::bigint, sum(c.jobs * (c.status = 'backoff')::integer)::bigint,
+        sum(c.jobs * (c.status = 'throttled')::integer)::bigint, sum(c.jobs * (c.status = 'suspended')::integer)::bigint,
+        sum(c.jobs * (c.status = 'dead')::integer)::bigint, sum(c.jobs * (c.status = 'completed')::integer)::bigint,
+        min(c.oldest) filter (where c.status = 'ready')
+    from counts c group by c.queue order by c.queue
+$$;
+comment on function drydock.queue_counts is
+    'Jobs by status for each queue that has any, or has a row in drydock.queues. `completed` counts only recent ones.';
+
+create or replace function drydock.waiting_kinds(queues text[] default null)
+returns table (queue text, kind text, status text, jobs bigint)
+language sql stable as $$
+    select j.queue, j.kind, j.status, count(*) from drydock.jobs j
+    where not j.finished and j.status <> 'running' and (queues is null or j.queue = any(queues))
+    group by 1, 2, 3 order by 1, 2, 3
+$$;
+comment on function drydock.waiting_kinds is 'Counts the jobs that still need a worker, by queue, kind and status.';
+
+create or replace function drydock.version_outcomes(function_name text, since timestamptz, first_attempts boolean default false)
+returns table (version text, completed bigint, failed bigint, crashed bigint)
+language sql stable as $$
+    select a.claimed_version, count(*) filter (where a.outcome in ('completed', 'rescheduled')),
+        count(*) filter (where a.outcome in ('failed', 'capped')), count(*) filter (where a.outcome = 'crashed')
+    from drydock.attempts a
+    where a.claimed_function = function_name and a.ended_at >= since and (not first_attempts or a.attempt = 1)
+    group by 1 order by 1
+$$;
+comment on function drydock.version_outcomes is
+    'How each version''s claims have ended since a time. Compare a canary on first_attempts, since it gets no retries.';

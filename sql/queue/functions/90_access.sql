@@ -1,0 +1,88 @@
+-- Who may execute these three is the record of who was granted what. It follows renames, DROP OWNED and pg_dump.
+create or replace function drydock._producer_access() returns void language sql as '';
+comment on function drydock._producer_access is 'Marks the roles that have producer access.';
+create or replace function drydock._worker_access() returns void language sql as '';
+comment on function drydock._worker_access is 'Marks the roles that have worker access.';
+create or replace function drydock._operator_access() returns void language sql as '';
+comment on function drydock._operator_access is 'Marks the roles that have operator access.';
+
+create or replace function drydock.grant_access(role name, access text) returns void
+language plpgsql as $$
+declare
+    allowed text[] := array['enqueue', 'enqueue_many', 'enqueue_batch', 'create_shard', 'schedule_in_shard'];
+    signature regprocedure;
+begin
+    if (access in ('producer', 'worker', 'operator')) is not true then
+        perform drydock._refuse(format('%L is not a kind of access.', access), 'Use producer, worker or operator.');
+    elsif not exists (select from pg_roles r where r.rolname = role) then
+        perform drydock._refuse(format('There is no role named %L.', role), 'Create it first, with CREATE ROLE.');
+    end if;
+    execute format('grant usage on schema drydock to %I', role);
+    execute format('grant select on drydock.schema_version, drydock.settings to %I', role);
+    execute format('grant execute on function drydock.%I to %I', '_' || access || '_access', role);
+
+    if access <> 'producer' then
+        execute format('grant select on all tables in schema drydock to %I', role);
+        allowed := allowed || array[
+            'register_worker', 'heartbeat', 'stop_worker', 'worker_died', 'reserve_worker_starts', 'claim', 'complete',
+            'complete_many', 'fail', 'defer', 'suspend', 'retry_later', 'reschedule', 'touch', 'release', 'release_unheld',
+            'child_results', 'wake_job', 'maintain', 'rescue', 'prune_expired', 'settle', 'list_jobs', 'queue_counts',
+            'declare_concurrency_limit', 'declare_rate_limit', 'declare_fairness', 'declare_schedule', 'due_schedules',
+            'fire_schedule', 'acquire_shard', 'release_shard', 'due_in_shard', 'start_shard_attempt', 'remove_from_shard',
+            'close_shard'];
+    end if;
+    for signature in
+        select p.oid from pg_proc p
+        where p.pronamespace = 'drydock'::regnamespace and p.proname not like '\_%' and p.proname <> 'grant_access'
+            and (access = 'operator' or p.proname = any(allowed))
+    loop
+        execute format('grant execute on function %s to %I', signature, role);
+    end loop;
+
+    if access = 'operator' then
+        execute format('grant insert, update, delete on drydock.worker_functions, drydock.function_versions, '
+            'drydock.queues, drydock.limits, drydock.schedules to %I', role);
+        execute format('grant update on drydock.settings to %I', role);
+        if pg_has_role((select n.nspowner from pg_namespace n where n.nspname = 'drydock_ops'), 'usage') then
+            execute format($grants$
+                grant usage on schema drydock_ops to %1$I;
+                grant select, insert, update, delete on all tables in schema drydock_ops to %1$I;
+                grant usage on all sequences in schema drydock_ops to %1$I;
+                grant execute on all functions in schema drydock_ops to %1$I;
+                alter default privileges in schema drydock_ops grant select, insert, update, delete on tables to %1$I;
+                alter default privileges in schema drydock_ops grant usage on sequences to %1$I;
+                alter default privileges in schema drydock_ops grant execute on functions to %1$I
+            $grants$, role);
+        end if;
+    end if;
+end $$;
+comment on function drydock.grant_access is
+    'For the schema''s owner. A producer can only enqueue; a worker can also run and read jobs; an operator can do '
+    'everything, runbooks included. Upgrades keep the grants and extend them to new functions.';
+
+do $$
+declare
+    fn record;
+begin
+    for fn in
+        select p.oid::regprocedure as signature, p.proname, p.provolatile from pg_catalog.pg_proc p
+        where p.pronamespace = 'drydock'::regnamespace and (p.proname not like '\_%' or p.prorettype = 'trigger'::regtype)
+    loop
+        execute format('alter function %s security definer set search_path = pg_catalog, pg_temp set jit = off', fn.signature);
+        -- A queue's tables swing between empty and huge faster than their statistics, and a plan made for the one is
+        -- kept for the other. So functions that write use indexes alone. Reports are planned afresh for each call.
+        execute format(case when fn.provolatile = 'v'
+            then 'alter function %s set enable_seqscan = off set enable_bitmapscan = off set plan_cache_mode = force_generic_plan'
+            else 'alter function %s set plan_cache_mode = force_custom_plan' end, fn.signature);
+    end loop;
+
+    revoke execute on all functions in schema drydock from public;
+    for fn in
+        select r.rolname, split_part(p.proname, '_', 2) as access
+        from pg_catalog.pg_proc p, aclexplode(p.proacl) a, pg_catalog.pg_roles r
+        where p.pronamespace = 'drydock'::regnamespace and r.oid = a.grantee and r.oid <> p.proowner
+            and p.proname in ('_producer_access', '_worker_access', '_operator_access')
+    loop
+        perform drydock.grant_access(fn.rolname, fn.access);
+    end loop;
+end $$;
