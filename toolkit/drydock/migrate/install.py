@@ -1,17 +1,148 @@
-"""Installs Drydock's own schemas."""
+"""Installs and upgrades Drydock's own schemas, and exports the same SQL for other tools."""
 
+import time
 from collections.abc import Sequence
+from dataclasses import dataclass
+
+from psycopg import sql
 
 from drydock.bundled import SQL
-from drydock.db.connect import connect
+from drydock.db.connect import Connection
+from drydock.db.errors import IncompatibleSchemaError, InvalidInputError
 from drydock.db.schema import OPS, QUEUE, Schema
+from drydock.migrate.atomic import run_script
+from drydock.migrate.folder import Migration, Source, read_folder, read_source
+from drydock.migrate.ledger import Ledger
+from drydock.migrate.observer import Observer
+from drydock.migrate.session import Limits, Session
+
+SCHEMAS_BY_TARGET = {"native": (OPS, QUEUE), "pgflow": (OPS,)}
+_OLDEST_SERVER = 14
 
 
-def install(dsn: str | None = None, schemas: Sequence[Schema] = (OPS, QUEUE)) -> None:
-    with connect(dsn, purpose="install") as conn, conn.transaction():
-        conn.execute("select pg_advisory_xact_lock(hashtext('drydock install'))")
-        for schema in schemas:
-            if schema.installed(conn) is None:
-                for part in ("migrations", "functions"):
-                    for path in sorted((SQL / schema.folder / part).glob("*.sql")):
-                        conn.execute(path.read_bytes())
+@dataclass(frozen=True)
+class Change:
+    """What installing does to one schema. `before` is 0 where there is none yet."""
+
+    schema: str
+    before: int
+    after: int
+    outcome: str
+    """installed, upgraded, repaired, current, or newer (than this Drydock, and left alone)."""
+
+    @property
+    def writes(self) -> bool:
+        return self.outcome not in ("current", "newer")
+
+
+def install(
+    dsn: str | None = None,
+    schemas: Sequence[Schema] = (OPS, QUEUE),
+    *,
+    repair: bool = False,
+    limits: Limits | None = None,
+    observer: Observer | None = None,
+) -> list[Change]:
+    """All in one transaction. With `repair`, function files are applied again even where the version stays."""
+    schemas = with_ledger(schemas)
+    with Session(dsn, limits or Limits(), observer or Observer()) as session:
+
+        def attempt() -> list[Change]:
+            with session.exclusive_transaction():
+                changes = plan_install(session.conn, schemas, repair)
+                for schema, change in zip(schemas, changes, strict=True):
+                    if change.writes:
+                        _apply(session, schema, change.before)
+                return changes
+
+        planned = plan_install(session.conn, schemas, repair)
+        return session.retrying(attempt) if any(change.writes for change in planned) else planned
+
+
+def with_ledger(schemas: Sequence[Schema]) -> list[Schema]:
+    """The ledger's schema comes first, since the others are recorded in it."""
+    return list({schema.name: schema for schema in (OPS, *schemas)}.values())
+
+
+def plan_install(conn: Connection, schemas: Sequence[Schema], repair: bool = False) -> list[Change]:
+    """Reads only. Refuses a schema that is too new to work with."""
+    if (major := conn.info.server_version // 10_000) < _OLDEST_SERVER:
+        raise IncompatibleSchemaError(
+            f"This server is PostgreSQL {major}.", f"Drydock needs {_OLDEST_SERVER} or later."
+        )
+    changes = []
+    for schema in schemas:
+        installed = schema.installed(conn)
+        before = installed.version if installed else 0
+        if before > schema.version:
+            schema.check(installed)
+            outcome = "newer"
+        elif before == schema.version:
+            outcome = "repaired" if repair else "current"
+        else:
+            outcome = "upgraded" if before else "installed"
+        changes.append(Change(schema.name, before, max(before, schema.version), outcome))
+    return changes
+
+
+def export_sql(schemas: Sequence[Schema] = (OPS, QUEUE), since: dict[str, int] | None = None) -> str:
+    """One transaction that does what `install` would, on a database whose schemas are at the versions `since`."""
+    schemas, since = with_ledger(schemas), since or {}
+    for name in since.keys() - {schema.name for schema in schemas}:
+        raise InvalidInputError(f"{name} is not among the schemas: {', '.join(each.name for each in schemas)}.")
+    parts = []
+    for schema in schemas:
+        before = since.get(schema.name, 0)
+        if before > schema.version:
+            raise InvalidInputError(f"This Drydock has {schema.name} only up to version {schema.version}.")
+        if before < schema.version:
+            parts += [f"-- {source.file}\n{source.text.strip()}\n" for source in _sources(schema, before)]
+    reaches = ",".join(f"{schema.name}={schema.version}" for schema in schemas)
+    heading = f"-- Drydock's schemas. Export the next upgrade with: drydock install --sql --since {reaches}\n"
+    return "\n".join([heading, "begin;\n", *parts, "commit;\n"])
+
+
+def _apply(session: Session, schema: Schema, before: int) -> None:
+    began = time.monotonic()
+    session.observer.started(schema.name)
+    sources = _sources(schema, before)
+    # Reading SQL takes time, which must not be spent while table locks are held.
+    for script in [source.script for source in sources]:
+        run_script(session, script, quiet=True)
+    for migration in _pending(schema, before):
+        Ledger(session.conn, schema.name).record(migration)
+    session.observer.finished(schema.name, time.monotonic() - began)
+
+
+def _pending(schema: Schema, before: int) -> list[Migration]:
+    migrations = read_folder(SQL / schema.folder / "migrations")
+    return [each for each in migrations if (before,) < each.version <= (schema.version,)]
+
+
+def _sources(schema: Schema, before: int) -> list[Source]:
+    name = sql.quote(schema.name)
+    functions = sorted((SQL / schema.folder / "functions").glob("*.sql"))
+    opening = _expect_version(schema, before) + f"select drydock_ops.begin_upgrade({name});" if before else ""
+    if before == schema.version and schema.name == OPS.name:
+        # A repair has to work when the damage is to the very functions that it calls.
+        opening = (SQL / schema.folder / "functions" / "ledger.sql").read_text() + opening
+    closing = _expect_version(schema, schema.version) + f"select drydock_ops.finish_install({name});"
+    if schema.name == OPS.name:
+        closing += "\nselect drydock_ops.revoke_public_access();"
+    return [
+        *([Source(f"{schema.name}: before", opening)] if opening else []),
+        *(migration.up for migration in _pending(schema, before)),
+        *(read_source(path, f"functions/{path.name}") for path in functions),
+        Source(f"{schema.name}: after", closing),
+    ]
+
+
+def _expect_version(schema: Schema, version: int) -> str:
+    """An export meets databases that it was not made for, and must then write nothing."""
+    return (
+        "do $$ begin\n"
+        f"    if (select version from {schema.name}.schema_version) <> {version} then\n"
+        f"        raise exception 'The {schema.name} schema is not at version {version}, as this SQL expects';\n"
+        "    end if;\n"
+        "end $$;\n"
+    )

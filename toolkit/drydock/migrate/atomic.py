@@ -1,0 +1,60 @@
+"""Runs a file's steps inside a transaction that the caller commits together with the ledger row."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from drydock.migrate.errors import MigrationError
+from drydock.migrate.indexes import require_valid_index
+from drydock.migrate.lexer import Statement
+from drydock.migrate.script import Script, Step
+from drydock.migrate.session import Session
+
+# Behind a pooler the server connection goes on to serve others.
+_CLEAN_SESSION = """
+    close all; reset session authorization; reset role; reset all; set client_encoding = 'utf8';
+    discard temp; unlisten *
+"""
+
+
+def run_script(session: Session, script: Script, quiet: bool = False) -> None:
+    """Afterwards the session is as it was before."""
+    run_checks(session, script.requires, "require")
+    for step in script.steps:
+        run_step(session, step, quiet)
+    if script.steps:
+        fire_deferred_triggers(session, script.steps[-1])
+    run_checks(session, script.verifies, "verify")
+    session.conn.execute(_CLEAN_SESSION)
+    session.guard_transaction()
+
+
+def run_step(session: Session, step: Step, quiet: bool = False) -> None:
+    modes = [each for each in step.statements if step.opening and each.matches("set transaction")]
+    if step.rolls_back:
+        session.conn.execute("savepoint drydock_step")
+    for statement in step.statements:
+        if statement not in modes:
+            session.execute(statement, quiet)
+        if statement.matches("create (unique )?index if not exists"):
+            require_valid_index(session, statement)
+    if step.rolls_back:
+        session.conn.execute("rollback to drydock_step; release drydock_step")
+
+
+def fire_deferred_triggers(session: Session, step: Step) -> None:
+    """Now, and not at the commit, so that they run under the file's settings and fail with its name."""
+    session.execute(replace(step.statements[-1], sql="set constraints all immediate", words=("set",), data=None))
+
+
+def run_checks(session: Session, queries: Iterable[Statement], directive: str) -> None:
+    for query in queries:
+        session.conn.execute("savepoint drydock_check; set local transaction_read_only = on")
+        cursor = session.execute(query)
+        rows = cursor.fetchall() if cursor.description else []
+        session.conn.execute("rollback to drydock_check; release drydock_check")
+        wrong = [row for row in rows if not row or any(value is not True for value in row)]
+        if wrong or not rows:
+            found = ", ".join("null" if v is None else str(v).lower() for v in wrong[0])[:200] if wrong else "no row"
+            raise MigrationError(
+                f"{query.place}: the {directive} query returned {found}, not true.\n  query: {query.summary}"
+            )

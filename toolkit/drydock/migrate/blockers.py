@@ -1,0 +1,107 @@
+"""Sees, from a second connection, who a migration is waiting for."""
+
+import contextlib
+import threading
+import time
+from dataclasses import dataclass
+
+import psycopg
+
+from drydock.db.connect import Connection, connect
+from drydock.db.errors import DrydockError
+from drydock.durations import format_duration
+from drydock.migrate.errors import without_passwords
+from drydock.migrate.observer import Observer
+from drydock.phrases import listing
+
+_REMIND_EVERY = 10.0
+
+# Without pg_read_all_stats another role's session shows little, but only autovacuum has no role at all.
+_SESSION = """
+    a.pid, a.pid is not null and a.usesysid is null, a.usename, a.application_name, a.state,
+    extract(epoch from clock_timestamp() - a.xact_start)::float8, left(a.query, 1000)
+"""
+_BLOCKING = f"""
+    select coalesce((select oid from pg_class where reltoastrelid = l.relation), l.relation)::regclass::text, {_SESSION}
+    from pg_locks l
+    cross join unnest(pg_blocking_pids(l.pid)) blocker (pid)
+    left join pg_stat_activity a on a.pid = blocker.pid
+    where l.pid = %(pid)s and not l.granted
+        and exists (select from pg_stat_activity where pid = %(pid)s and wait_event_type = 'Lock')
+    order by a.xact_start
+"""
+_HOLDING = f"""
+    select null, {_SESSION} from pg_locks l join pg_stat_activity a using (pid)
+    where l.locktype = 'advisory' and l.granted and (l.classid, l.objid, l.objsubid) = (%s, %s, 2)
+        and l.database = (select oid from pg_database where datname = current_database())
+"""
+
+
+@dataclass(frozen=True)
+class Blocker:
+    table: str | None
+    pid: int | None
+    is_autovacuum: bool
+    role: str | None
+    application: str | None
+    state: str | None
+    seconds: float | None
+    query: str | None
+
+    def __str__(self) -> str:
+        if self.pid is None:
+            return "a prepared transaction, or a session that has just ended"
+        age = None if self.seconds is None else f"transaction open for {format_duration(self.seconds)}"
+        facts = ", ".join(filter(None, ("autovacuum" if self.is_autovacuum else self.role, self.application, age)))
+        query = " ".join(without_passwords(self.query or "").split())[:100]
+        return f"pid {self.pid} ({facts}{f'; {self.state}: {query}' if self.state else ''})"
+
+
+def describe(blockers: list[Blocker]) -> str:
+    table = next((each.table for each in blockers if each.table), None)
+    return f"a lock{f' on {table}' if table else ''} held by {listing(blockers, most=3) or 'another session'}"
+
+
+def advisory_holders(conn: Connection, key: tuple[int, int]) -> list[Blocker]:
+    return [Blocker(*row) for row in conn.execute(_HOLDING, key)]
+
+
+class Watcher:
+    """A lock wait is over before it fails, so the blocker has to be seen while it lasts."""
+
+    def __init__(self, dsn: str | None, observer: Observer, lock_timeout: float) -> None:
+        self.pid: int | None = None
+        """The backend to watch; None between statements."""
+        self.place = ""
+        self.blockers: list[Blocker] = []
+        self._dsn = dsn
+        self._observer = observer
+        self._interval = min(max(lock_timeout / 3, 0.005), 0.1)
+        self._told: tuple[object, float] = (None, 0.0)
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._watch, daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        self._closing.set()
+        self._thread.join(timeout=2)
+
+    def tell(self, message: str, about: object) -> None:
+        """Say it when it is news, and again now and then."""
+        quiet_for = time.monotonic() - self._told[1]
+        if quiet_for >= (_REMIND_EVERY if about == self._told[0] else 1):
+            self._told = (about, time.monotonic())
+            self._observer.waiting(message)
+
+    def _watch(self) -> None:
+        # Naming the blocker is a courtesy: a server with no connection to spare must still get its migration.
+        with contextlib.ExitStack() as stack, contextlib.suppress(psycopg.Error, DrydockError):
+            conn = None
+            while not self._closing.wait(self._interval):
+                if (pid := self.pid) is None:
+                    continue
+                conn = conn or stack.enter_context(connect(self._dsn, purpose="migrate watcher"))
+                place, found = self.place, [Blocker(*row) for row in conn.execute(_BLOCKING, {"pid": pid})]
+                if found:
+                    self.blockers = found
+                    self.tell(f"{place} is waiting for {describe(found)}", about=found[0].pid)

@@ -1,0 +1,121 @@
+"""The rows of drydock_ops.migrations."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+import msgspec
+
+from drydock.db.connect import Connection
+from drydock.db.identity import current_actor
+from drydock.db.schema import OPS
+from drydock.migrate.errors import without_passwords
+from drydock.migrate.folder import Migration, Version, format_version, parse_version
+
+DEFAULT_SERIES = "app"
+
+
+class Doubt(msgspec.Struct):
+    """Written before a statement that no transaction covers, and cleared after it."""
+
+    line: int
+    sql: str
+    before: list[str] = []
+    """The names of the indexes that the statement must not take for its own work."""
+
+
+class Cursor(msgspec.Struct):
+    """How far a backfill has come, by primary key."""
+
+    end: list[str]
+    after: list[str] | None = None
+    seen: int = 0
+    changed: int = 0
+    digest: str = ""
+    """Of the statement that it belongs to."""
+
+
+class Progress(msgspec.Struct):
+    steps_done: int = 0
+    digest: str = ""
+    """Of the steps that are done. The rest of the file may still be corrected."""
+    doubt: Doubt | None = None
+    cursor: Cursor | None = None
+
+
+@dataclass(frozen=True)
+class Entry:
+    version: Version
+    file: str
+    checksum: str
+    state: str
+    progress: Progress | None
+    applied_by: str
+    applied_at: datetime
+
+
+class Ledger:
+    def __init__(self, conn: Connection, series: str) -> None:
+        self.conn = conn
+        self.series = series
+
+    def entries(self) -> dict[Version, Entry]:
+        """In the order of applying. Empty where the ledger does not exist yet."""
+        installed = OPS.installed(self.conn)
+        if installed is None:
+            return {}
+        if installed.version > OPS.version:
+            OPS.check(installed)
+        rows = self.conn.execute(
+            "select version, file, checksum, state, progress, applied_by, to_json(applied_at)"
+            " from drydock_ops.migrations where series = %s order by position",
+            [self.series],
+        )
+        entries = [
+            Entry(parse_version(v), file, checksum, state, _progress(progress), by, datetime.fromisoformat(at))
+            for v, file, checksum, state, progress, by, at in rows
+        ]
+        return {entry.version: entry for entry in entries}
+
+    def source(self, version: Version) -> str:
+        query = "select source from drydock_ops.migrations where series = %s and version = %s"
+        return "".join(row[0] for row in self.conn.execute(query, self._key(version)))
+
+    def record(self, migration: Migration, state: str = "applied", progress: Progress | None = None) -> None:
+        self.conn.execute(
+            """
+            insert into drydock_ops.migrations (series, version, file, checksum, source, state, progress, applied_by)
+            values (%s, %s, %s, %s, %s, %s, %s::jsonb, %s)
+            on conflict (series, version) do update
+            set (file, checksum, source, state, progress, applied_by, applied_at) = (
+                excluded.file, excluded.checksum, excluded.source, excluded.state, excluded.progress,
+                excluded.applied_by, excluded.applied_at
+            )
+            """,
+            [
+                *self._key(migration.version),
+                migration.file,
+                migration.up.checksum,
+                without_passwords(migration.up.canonical),
+                state,
+                progress and msgspec.json.encode(progress).decode(),
+                current_actor(),
+            ],
+        )
+
+    def advance(self, migration: Migration, state: str, progress: Progress) -> None:
+        updated = self.conn.execute(
+            "update drydock_ops.migrations set state = %s, progress = %s::jsonb where series = %s and version = %s",
+            [state, msgspec.json.encode(progress).decode(), *self._key(migration.version)],
+        )
+        if not updated.rowcount:
+            self.record(migration, state, progress)
+
+    def forget(self, version: Version) -> None:
+        self.conn.execute("delete from drydock_ops.migrations where series = %s and version = %s", self._key(version))
+
+    def _key(self, version: Version) -> list[str]:
+        return [self.series, format_version(version)]
+
+
+def _progress(stored: object) -> Progress | None:
+    return None if stored is None else msgspec.convert(stored, Progress)

@@ -1,0 +1,188 @@
+"""Splits a file into statements where psql would, with PostgreSQL's own lexer. No grammar is involved."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import NamedTuple
+
+from drydock.db.errors import InvalidInputError
+from drydock.migrate.errors import without_passwords
+
+_WINDOW = 16_384
+_END_OF_DATA = re.compile(rb"^\\\.\r?$\n?", re.MULTILINE)
+_ROUTINE = re.compile(r"create (or replace )?(function|procedure)\b")
+_DUMP_GUARD = re.compile(rb"\\(un)?restrict\s")
+
+
+class Token(NamedTuple):
+    word: str
+    """In lower case."""
+    start: int
+    end: int
+
+
+@dataclass(frozen=True)
+class Statement:
+    file: str
+    line: int
+    sql: str
+    words: tuple[str, ...]
+    """Its tokens in lower case, without comments."""
+    data: bytes | None = None
+    """The rows that follow `COPY ... FROM stdin`."""
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}:{self.line}"
+
+    @property
+    def summary(self) -> str:
+        flat = " ".join(without_passwords(self.sql).split())
+        return flat if len(flat) <= 100 else flat[:97] + "..."
+
+    def matches(self, pattern: str) -> bool:
+        """Whether its first words, joined by spaces, begin with `pattern`."""
+        return bool(re.match(f"(?:{pattern})(?: |$)", " ".join(self.words[:40])))
+
+    def has(self, first: str, second: str) -> bool:
+        return first in self.words and (first, second) in pairwise(self.words)
+
+
+class Comment(NamedTuple):
+    line: int
+    text: str
+
+
+def split(file: str, text: str) -> list[Statement | Comment]:
+    """The statements and comments in order; a comment inside a statement comes before it."""
+    return list(_Splitter(file, text.encode()).pieces())
+
+
+def tokens(source: bytes) -> list[Token]:
+    import postgast  # It takes a quarter of a second, which commands that read no SQL should not pay.
+
+    scanned = postgast.scan(source.decode()).tokens
+    return [Token(source[t.start : t.end].lower().decode(), t.start, t.end) for t in scanned]
+
+
+def _lexable_start(source: bytes) -> tuple[list[Token], str | None, int]:
+    """The tokens before the first thing that is not SQL, the lexer's complaint, and the offset that it is about."""
+    from postgast import PgQueryError
+
+    complaint = None
+    while True:
+        try:
+            return tokens(source), complaint, len(source)
+        except PgQueryError as error:
+            complaint = complaint or error.message
+            if error.cursorpos:
+                source = source[:-1].decode(errors="ignore")[: error.cursorpos - 1].encode()
+            else:
+                source = source[: source.rfind(b"\n", 0, -1) + 1]
+
+
+class _Splitter:
+    """Lexes a window at a time, because COPY rows and backslash commands further on are not SQL."""
+
+    def __init__(self, file: str, source: bytes) -> None:
+        self.file = file
+        self.source = source
+        self.offset = 0
+        self.line = 1
+
+    def pieces(self) -> Iterator[Statement | Comment]:
+        size = _WINDOW
+        while self.offset < len(self.source):
+            began, end = self.offset, self._end_of_line(self.offset + size)
+            found, complaint, stopped = _lexable_start(self.source[began:end])
+            is_last = end == len(self.source)
+            yield from self._take(found, ends_file=is_last and not complaint)
+            if self.offset > began:
+                size = _WINDOW
+            elif complaint and (is_last or not complaint.startswith("unterminated")):
+                raise self._refusal(began + stopped, without_passwords(complaint).partition(" at or near")[0] + ".")
+            else:
+                size *= 4
+
+    def _take(self, found: list[Token], ends_file: bool) -> Iterator[Statement | Comment]:
+        """Yield what is complete, and move past it."""
+        base, parentheses, blocks = self.offset, 0, 0
+        held: list[Token] = []
+        comments: list[Token] = []
+        for token in found:
+            word = token.word
+            if word.startswith(("--", "/*")):
+                comments.append(token)
+            elif word == "\\":
+                self._refuse_unless_dump_guard(base + token.start, inside_statement=bool(held))
+                yield from self._finish(base, held, comments)
+                self._move(self._end_of_line(base + token.start))
+                return
+            elif word == ";" and parentheses <= 0 and blocks <= 0:
+                pieces = self._finish(base, held, comments)
+                self._move(base + token.end)
+                if held and isinstance(last := pieces[-1], Statement) and _reads_rows(last):
+                    yield from (*pieces[:-1], replace(last, data=self._rows()))
+                    return
+                yield from pieces
+                held, comments, parentheses, blocks = [], [], 0, 0
+            else:
+                parentheses += (word == "(") - (word == ")")
+                if word in ("atomic", "case", "end") and held:
+                    blocks += _block_depth_change(word, held, blocks)
+                held.append(token)
+        if ends_file:
+            yield from self._finish(base, held, comments)
+            self._move(len(self.source))
+
+    def _finish(self, base: int, held: list[Token], comments: list[Token]) -> list[Statement | Comment]:
+        pieces: list[Statement | Comment] = [
+            Comment(self._line_at(base + c.start), self.source[base + c.start : base + c.end].decode())
+            for c in comments
+        ]
+        if held:
+            start, end = base + held[0].start, base + held[-1].end
+            words = tuple(token.word for token in held)
+            pieces.append(Statement(self.file, self._line_at(start), self.source[start:end].decode(), words))
+        return pieces
+
+    def _rows(self) -> bytes:
+        first = self._end_of_line(self.offset)
+        if self.source[self.offset : first].partition(b"--")[0].strip():
+            raise self._refusal(self.offset, "Nothing may follow COPY ... FROM stdin on its line.")
+        end = _END_OF_DATA.search(self.source, first)
+        self._move(end.end() if end else len(self.source))
+        return self.source[first : end.start() if end else None]
+
+    def _refuse_unless_dump_guard(self, offset: int, inside_statement: bool) -> None:
+        """pg_dump's \\restrict only turns psql's backslash commands off, and here they never are on."""
+        if inside_statement or not _DUMP_GUARD.match(self.source, offset):
+            command = self.source[offset : self._end_of_line(offset)].split()[0].decode()[:40]
+            raise self._refusal(offset, f"{command} is a psql command, not SQL.", "Remove it, or write it as SQL.")
+
+    def _refusal(self, offset: int, message: str, remedy: str = "Correct the file.") -> InvalidInputError:
+        return InvalidInputError(f"{self.file}:{self._line_at(offset)}: {message}", remedy)
+
+    def _end_of_line(self, offset: int) -> int:
+        return self.source.find(b"\n", offset) + 1 or len(self.source)
+
+    def _line_at(self, offset: int) -> int:
+        return self.line + self.source.count(b"\n", self.offset, offset)
+
+    def _move(self, offset: int) -> None:
+        self.line, self.offset = self._line_at(offset), offset
+
+
+def _reads_rows(statement: Statement) -> bool:
+    return statement.words[0] == "copy" and statement.words[1:2] != ("(",) and statement.has("from", "stdin")
+
+
+def _block_depth_change(word: str, before: list[Token], depth: int) -> int:
+    """Semicolons inside a routine's BEGIN ATOMIC ... END end nothing, and a CASE in there has an END too."""
+    previous = before[-1].word
+    if word == "atomic":
+        return int(previous == "begin" and bool(_ROUTINE.match(" ".join(token.word for token in before[:4]))))
+    if depth == 0 or previous in (".", "as"):
+        return 0
+    return 1 if word == "case" else -1

@@ -1,0 +1,275 @@
+"""One file's connection: the lock that keeps runners apart, limits on lock waits, and retries."""
+
+import contextlib
+import random
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+import psycopg
+from psycopg import sql
+from psycopg.pq import TransactionStatus
+
+from drydock.db.connect import DEFAULT_DEADLINE, connect
+from drydock.db.errors import ConfigurationError, InvalidLimitError
+from drydock.durations import format_duration
+from drydock.migrate.blockers import Watcher, advisory_holders, describe
+from drydock.migrate.errors import LockDeadlineError, MigrationError, without_passwords
+from drydock.migrate.lexer import Statement
+from drydock.migrate.observer import Observer
+
+T = TypeVar("T")
+
+RUNNER_LOCK = (0x64726B64, 0x6D696772)
+_LONGEST_SETTING = 24 * 86400
+_WORTH_RETRYING = ("55P03", "40P01", "40001")
+
+# A runner that is killed or frozen must not leave its table locks behind. Some platforms cannot check the socket.
+_LOCKS_END_WITH_THE_RUNNER = """
+    set local idle_in_transaction_session_timeout = '30s';
+    do $$ begin set local client_connection_check_interval = '250ms';
+    exception when invalid_parameter_value then null; end $$
+"""
+_OWN_SETTINGS = """
+    set local session authorization default; set local role to default; set local client_encoding = 'utf8';
+    set local search_path = pg_catalog, pg_temp; set local statement_timeout to default
+"""
+
+
+@dataclass(frozen=True)
+class Limits:
+    lock_timeout: float = 0.1
+    """Seconds for which one attempt may queue for a lock, and so hold up the queries behind it."""
+    deadline: float = 300.0
+    """Seconds after which to stop trying."""
+    assume_session: bool = False
+    """Trust that the pooler in between keeps one server connection for the whole session."""
+
+    def __post_init__(self) -> None:
+        if not 0.001 <= self.lock_timeout <= _LONGEST_SETTING or self.deadline > _LONGEST_SETTING:
+            raise InvalidLimitError("The lock timeout must be at least 1ms, and it and the deadline at most 24d.")
+
+
+class StatementError(MigrationError):
+    """PostgreSQL refused a statement of the file."""
+
+    def __init__(self, statement: Statement, error: psycopg.Error) -> None:
+        self.statement = statement
+        self.sqlstate = error.sqlstate
+        diag = error.diag
+        line = statement.line + statement.sql.count("\n", 0, int(diag.statement_position or 1) - 1)
+        more = {"detail": diag.message_detail, "hint": diag.message_hint, "where": diag.context}
+        lines = [
+            f"{statement.file}:{line}: {diag.message_primary or ' '.join(str(error).split())}",
+            f"  statement: {statement.summary}",
+            *(f"  {label}: {' '.join(text.split())[:500]}" for label, text in more.items() if text),
+        ]
+        super().__init__(without_passwords("\n".join(lines)))
+
+
+class Session:
+    """Use as a context manager. Each file gets a new one, as it would get a new psql."""
+
+    def __init__(self, dsn: str | None, limits: Limits, observer: Observer) -> None:
+        self.limits = limits
+        self.observer = observer
+        self.conn = connect(dsn, purpose="migrate")
+        self._watcher = Watcher(dsn, observer, limits.lock_timeout)
+        self._pid = 0
+        self._holds_session_lock = False
+        self._lock_timeout = f"{limits.lock_timeout * 1000:.0f}ms"
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        with contextlib.suppress(psycopg.Error):
+            if self._holds_session_lock:
+                self.conn.execute("select pg_catalog.pg_advisory_unlock_all()")
+        self.conn.close()
+        self._watcher.close()
+
+    def value(self, query: str | bytes | sql.Composed, *params: object) -> Any:
+        row = self.conn.execute(query, params or None).fetchone()
+        return row[0] if row else None
+
+    @contextlib.contextmanager
+    def transaction(self, opening: str = "begin") -> Iterator[None]:
+        """Runs no query of its own, so the file's SET TRANSACTION may still come."""
+        self.conn.execute(opening.encode())
+        try:
+            yield
+            with self._unhurried():
+                self.conn.execute("commit")
+        finally:
+            if self.conn.info.transaction_status in (TransactionStatus.INTRANS, TransactionStatus.INERROR):
+                with contextlib.suppress(psycopg.Error):
+                    self.conn.execute("rollback")
+
+    @contextlib.contextmanager
+    def exclusive_transaction(self) -> Iterator[None]:
+        """A transaction during which no other runner works. It leaves nothing in the session, so any pooler will do."""
+        for _ in self._turns():
+            with self.transaction("begin isolation level read committed"):
+                if self._try_lock("pg_try_advisory_xact_lock"):
+                    self.guard_transaction()
+                    yield
+                    return
+
+    def guard_transaction(self) -> None:
+        self.conn.execute(_LOCKS_END_WITH_THE_RUNNER)
+        self.limit_lock_waits()
+
+    def lock_session(self, need: str) -> None:
+        """Keep other runners out until this connection closes."""
+        # A pooler answers the handshake itself, with a process id of its own making.
+        if self.value("select pg_backend_pid()") != self.conn.info.backend_pid and not self.limits.assume_session:
+            raise ConfigurationError(
+                f"{need}. That takes a session of its own, and this connection goes through a pooler.",
+                "The file was not started. Connect straight to the server with --dsn,"
+                " or add --assume-session if the pooler is in session mode.",
+            )
+        for _ in self._turns():
+            if self._try_lock("pg_try_advisory_lock"):
+                break
+        self._holds_session_lock = True
+        self.conn.execute(_LOCKS_END_WITH_THE_RUNNER.replace("set local", "set"))
+        self.limit_lock_waits()
+
+    def confirm_session_lock(self) -> None:
+        """A file's DISCARD ALL drops the lock, and a pooler in the wrong mode moves us away from it."""
+        if self.value("select pg_catalog.pg_backend_pid()") != self._pid or not self._try_lock("pg_try_advisory_lock"):
+            raise MigrationError(
+                "The lock that keeps runners apart was lost.", "Run this again, connected straight to the server."
+            )
+
+    def limit_lock_waits(self, unless_set: bool = False) -> None:
+        self.conn.execute(
+            "select pg_catalog.set_config('lock_timeout', %s, %s)"
+            " where not %s or pg_catalog.current_setting('lock_timeout') = '0'",
+            [self._lock_timeout, not self._holds_session_lock, unless_set],
+        )
+
+    def use_own_settings(self) -> None:
+        """For the rest of the transaction, whatever role and path the file chose."""
+        self.conn.execute(_OWN_SETTINGS)
+
+    def execute(self, statement: Statement, quiet: bool = False) -> psycopg.Cursor[Any]:
+        """Run a statement of the file, for as long as it takes."""
+
+        def relay(notice: psycopg.errors.Diagnostic) -> None:
+            if not quiet:
+                said = without_passwords(notice.message_primary or "")
+                self.observer.note(f"{statement.place}: {notice.severity}: {said}")
+
+        self._watcher.place, self._watcher.pid = statement.place, self._pid
+        self.conn.add_notice_handler(relay)
+        try:
+            with self._unhurried():
+                cursor = self._send(statement)
+        except psycopg.Error as error:
+            raise StatementError(statement, error) from error
+        finally:
+            self._watcher.pid = None
+            self.conn.remove_notice_handler(relay)
+        # A file may choose its own timeout, but pg_dump's `SET lock_timeout = 0` is boilerplate.
+        if statement.matches("reset|discard") or (len(statement.sql) < 500 and "lock_timeout" in statement.sql.lower()):
+            self.limit_lock_waits(unless_set=True)
+        return cursor
+
+    def retrying(self, attempt: Callable[[], T]) -> T:
+        """Repeat `attempt`, which must leave nothing behind when it fails, for as long as locks are in its way."""
+        give_up = time.monotonic() + self.limits.deadline
+        pause, attempts = self.limits.lock_timeout, 0
+        self._watcher.blockers = []
+        while True:
+            attempts += 1
+            try:
+                return attempt()
+            except StatementError as error:
+                if error.sqlstate not in _WORTH_RETRYING:
+                    raise
+                if time.monotonic() >= give_up:
+                    raise self.deadline_error(error.statement, attempts) from error
+            if not self._evict_autovacuum():
+                # The pause lets the queries that queued behind the attempt through.
+                pause = min(pause * 2, max(1.0, self.limits.lock_timeout * 2))
+                time.sleep(max(min(random.uniform(pause / 2, pause), give_up - time.monotonic()), 0))
+
+    def deadline_error(self, statement: Statement, attempts: int = 1) -> LockDeadlineError:
+        blockers = self._watcher.blockers
+        pid = next((each.pid for each in blockers if each.pid and not each.is_autovacuum), None)
+        return LockDeadlineError(
+            f"{statement.place}: gave up after {format_duration(self.limits.deadline)}"
+            f"{f' and {attempts} attempts' if attempts > 1 else ''}, waiting for {describe(blockers)}.\n"
+            f"  statement: {statement.summary}",
+            "Wait for it, or allow longer with --deadline."
+            + (f" To end that session: select pg_terminate_backend({pid});" if pid else ""),
+        )
+
+    def _send(self, statement: Statement) -> psycopg.Cursor[Any]:
+        cursor = self.conn.cursor()
+        if statement.data is not None:
+            with cursor.copy(statement.sql.encode()) as copy:
+                copy.write(statement.data)
+        elif statement.words[0] == "copy" and statement.has("to", "stdout"):
+            with cursor.copy(statement.sql.encode()) as copy:
+                while copy.read():
+                    pass
+        else:
+            cursor.execute(statement.sql.encode())
+        return cursor
+
+    def _evict_autovacuum(self) -> bool:
+        """Autovacuum yields only to one who has waited for deadlock_timeout, which a short attempt never does.
+
+        So wait that long for the weakest lock that conflicts with it. Reads and writes do not queue behind that one.
+        """
+        blockers = self._watcher.blockers
+        table = next((each.table for each in blockers if each.is_autovacuum), None)
+        if not table:
+            return False
+        self._watcher.blockers = [each for each in blockers if not each.is_autovacuum]
+        try:
+            with self.transaction(), self._unhurried():
+                self.conn.execute(
+                    "select set_config('lock_timeout', (setting::int + 1000)::text, true)"
+                    " from pg_settings where name = 'deadlock_timeout'"
+                )
+                # Unlike LOCK TABLE, this also reaches materialized views and TOAST tables. It is rolled back.
+                self.conn.execute(f"alter table {table} reset (autovacuum_enabled); rollback and chain".encode())
+        except (psycopg.errors.LockNotAvailable, psycopg.ProgrammingError):
+            self._watcher.blockers = blockers
+            return False
+        return True
+
+    def _try_lock(self, function: str) -> bool:
+        query = f"select case when pg_catalog.{function}(%s, %s) then pg_catalog.pg_backend_pid() end"
+        self._pid = self.value(query, *RUNNER_LOCK) or 0
+        return bool(self._pid)
+
+    def _turns(self) -> Iterator[None]:
+        """Poll: a runner that queued for the lock would hold a snapshot, which an index build then waits for."""
+        give_up, pause = time.monotonic() + self.limits.deadline, 0.02
+        while True:
+            yield
+            holders = advisory_holders(self.conn, RUNNER_LOCK)
+            holder = f"another runner{f', {holders[0]}' if holders else ''}"
+            if time.monotonic() >= give_up:
+                raise LockDeadlineError(
+                    f"Gave up after {format_duration(self.limits.deadline)}, waiting for {holder}.",
+                    "Run this again when that one has finished, or allow longer with --deadline.",
+                )
+            if pause > 0.2:
+                self._watcher.tell(f"Waiting for {holder}", about=holders and holders[0].pid)
+            time.sleep(random.uniform(pause / 2, pause))
+            pause = min(pause * 2, 0.5)
+
+    @contextlib.contextmanager
+    def _unhurried(self) -> Iterator[None]:
+        self.conn.deadline = None
+        try:
+            yield
+        finally:
+            self.conn.deadline = DEFAULT_DEADLINE
