@@ -1,0 +1,163 @@
+"""Drydock's own schemas: installing, upgrading, exporting, and drift."""
+
+import json
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from psycopg.conninfo import make_conninfo
+
+from drydock.bundled import SQL
+from drydock.db.connect import connect
+from drydock.db.errors import IncompatibleSchemaError
+from drydock.db.schema import OPS, QUEUE
+from drydock.migrate.drift import find_drift
+from drydock.migrate.errors import MigrationError
+from drydock.migrate.folder import read_folder
+from drydock.migrate.install import export_sql, install
+from tests.support.network import pgbouncer
+from tests.support.waiting import scalar
+
+WRITES = (
+    "select string_agg(xmin::text, ',' order by oid) from pg_proc where pronamespace::regnamespace::text ~ 'drydock'"
+)
+
+
+def outcomes(changes):
+    return [each.outcome for each in changes]
+
+
+def drift(conn):
+    with conn.transaction():
+        conn.execute("set transaction read only")
+        return {each.object: each.change for each in find_drift(conn)}
+
+
+@pytest.mark.parametrize("schema", [OPS, QUEUE], ids=lambda schema: schema.name)
+def test_the_codes_version_is_that_of_the_last_migration(schema):
+    versions = [each.version for each in read_folder(SQL / schema.folder / "migrations")]
+    assert versions == [(number,) for number in range(1, schema.version + 1)]
+
+
+def test_the_command(empty_dsn, cli):
+    assert "drydock: would be installed" in cli("install", "--dry-run").stdout
+    assert cli("install", "--target", "pgflow").stdout == f"drydock_ops: installed at version {OPS.version}.\n"
+    report = json.loads(cli("install", "--json").stdout)
+    assert [(each["schema"], each["outcome"]) for each in report["schemas"]] == [
+        ("drydock_ops", "current"),
+        ("drydock", "installed"),
+    ]
+
+
+def test_an_ordinary_role_races_through_a_pooler(empty_dsn, local_server):
+    role = f"team_{uuid.uuid4().hex}"
+    with connect(empty_dsn) as conn:
+        conn.execute(f"create role {role} login; grant create on database {conn.info.dbname} to {role}")
+        with pgbouncer(local_server, make_conninfo(empty_dsn, user=role), 2) as pooled, ThreadPoolExecutor() as pool:
+            results = sorted(map(outcomes, pool.map(install, [pooled] * 3)))
+        assert results == [["current", "current"], ["current", "current"], ["installed", "installed"]]
+        assert scalar(conn, "select nspowner::regrole::text from pg_namespace where nspname = 'drydock'") == role
+        assert drift(conn) == {}
+
+
+def test_default_privileges_give_the_public_roles_nothing(empty_dsn):
+    with connect(empty_dsn) as conn:
+        for role in ("anon", "authenticated"):
+            conn.execute(f"do $$ begin create role {role}; exception when duplicate_object then null; end $$")
+        for objects in ("schemas", "tables", "sequences", "functions"):
+            conn.execute(f"alter default privileges grant all on {objects} to public, anon, authenticated")
+        install(empty_dsn, [OPS])
+        reachable = """
+            select nspname from pg_namespace
+            where nspname = 'drydock_ops' and has_schema_privilege(%(role)s, oid, 'usage, create')
+            union all select relname from pg_class where relnamespace = 'drydock_ops'::regnamespace
+                and has_table_privilege(%(role)s, oid, 'select, insert, update, delete, truncate')
+            union all select proname from pg_proc where pronamespace = 'drydock_ops'::regnamespace
+                and has_function_privilege(%(role)s, oid, 'execute')
+        """
+        for role in ("anon", "authenticated"):
+            assert conn.execute(reachable, {"role": role}).fetchall() == []
+        assert QUEUE.installed(conn) is None
+
+
+def test_an_upgrade_reapplies_the_functions_and_an_older_drydock_leaves_it_alone(dsn, conn, next_release):
+    assert outcomes(install(dsn, next_release.schemas)) == ["upgraded", "upgraded"]
+    assert scalar(conn, "select drydock.release_name()") == "next"
+    assert drift(conn) == {}
+    written = scalar(conn, WRITES)
+    assert outcomes(install(dsn, repair=True)) == ["newer", "newer"]
+    conn.execute("update drydock.schema_version set oldest_client = version")
+    with pytest.raises(IncompatibleSchemaError, match="too new"):
+        install(dsn, repair=True)
+    assert scalar(conn, WRITES) == written
+
+
+def test_a_function_file_that_fails_takes_the_migrations_with_it(dsn, conn, next_release):
+    (next_release.sql / "queue/functions/99_broken.sql").write_text("\nselect 1 / 0;")
+    with pytest.raises(MigrationError, match=r"functions/99_broken\.sql:2: division by zero"):
+        install(dsn, next_release.schemas)
+    assert (OPS.installed(conn).version, QUEUE.installed(conn).version) == (OPS.version, QUEUE.version)
+
+
+def test_the_export_installs_and_upgrades_what_the_command_would(dsn, new_database, next_release, psql, dump, tmp_path):
+    def apply(target, text):
+        (tmp_path / "export.sql").write_text(text)
+        psql(target, tmp_path / "export.sql")
+
+    exported = new_database()
+    apply(exported, export_sql())
+    assert dump(exported, "--schema-only", ledger=True) == dump(dsn, "--schema-only", ledger=True)
+    with connect(exported) as conn:
+        assert scalar(conn, "select drydock.enqueue(kind => 'a', payload => '{}')")
+        assert drift(conn) == {}
+
+    upgrade = export_sql(next_release.schemas, {OPS.name: OPS.version, QUEUE.name: QUEUE.version})
+    apply(dsn, upgrade)
+    assert outcomes(install(exported, next_release.schemas)) == ["upgraded", "upgraded"]
+    assert dump(exported, "--schema-only", ledger=True) == dump(dsn, "--schema-only", ledger=True)
+    with pytest.raises(RuntimeError, match=f"is not at version {OPS.version}"):
+        apply(dsn, upgrade)
+
+
+def test_drift_is_named_and_outlasts_an_upgrade(dsn, conn, next_release):
+    conn.execute(
+        """
+        set search_path = drydock;
+        drop index live_job_scheduled;
+        create index mine on worker (host);
+        alter table worker_functions alter enabled set default false, disable trigger fence;
+        alter table settings drop constraint bounds_are_positive;
+        create or replace function stop_worker(worker uuid) returns void language sql as '';
+        """
+    )
+    lasting = {
+        "index drydock.live_job_scheduled": "missing",
+        "index drydock.mine": "added",
+        "column drydock.worker_functions.enabled": "changed",
+        "constraint bounds_are_positive on drydock.settings": "missing",
+    }
+    assert drift(conn) == lasting | {
+        "function drydock.stop_worker(uuid)": "changed",
+        "trigger fence on drydock.worker_functions": "changed",
+    }
+    install(dsn, next_release.schemas)
+    assert drift(conn) == lasting
+    missing_index = next(each for each in find_drift(conn) if each.object == "index drydock.live_job_scheduled")
+    conn.execute(missing_index.remedy.removeprefix("Run: "))
+    assert missing_index.object not in drift(conn)
+
+
+def test_repair_puts_functions_back(dsn, conn):
+    conn.execute("drop function drydock_ops.describe_objects, drydock.stop_worker")
+    assert drift(conn) == {"function drydock_ops.describe_objects(text)": "missing"}
+    conn.execute("create index mine on drydock.worker (host)")
+    assert outcomes(install(dsn, repair=True)) == ["repaired", "repaired"]
+    assert drift(conn) == {"index drydock.mine": "added"}
+
+
+def test_a_restored_dump_has_not_drifted(dsn, new_database, dump, psql, tmp_path):
+    (tmp_path / "dump.sql").write_text("\n".join(dump(dsn, ledger=True)))
+    restored = new_database()
+    psql(restored, tmp_path / "dump.sql")
+    with connect(restored) as conn:
+        assert drift(conn) == {}

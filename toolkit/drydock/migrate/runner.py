@@ -1,0 +1,258 @@
+"""Applies and reverts a folder's files, one at a time, planning again after each lock."""
+
+import contextlib
+import re
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psycopg
+
+from drydock.db.connect import connect
+from drydock.db.errors import DrydockError, InvalidInputError, is_connection_loss, translate
+from drydock.db.schema import OPS, QUEUE
+from drydock.migrate.atomic import run_script
+from drydock.migrate.contract import require_contract, unknown_names
+from drydock.migrate.errors import ContractError, MigrationError
+from drydock.migrate.folder import Migration, Source, format_version, read_folder
+from drydock.migrate.history import refuse_foreign_history
+from drydock.migrate.install import install
+from drydock.migrate.ledger import DEFAULT_SERIES, Ledger, Progress
+from drydock.migrate.observer import Observer
+from drydock.migrate.plan import Allowed, FileStatus, Plan
+from drydock.migrate.script import Script
+from drydock.migrate.session import Limits, Session, StatementError
+from drydock.migrate.stepwise import REFUSED_IN_A_TRANSACTION, Stepwise
+from drydock.phrases import count, listing, suggest
+
+PHASES = ("expand", "backfill", "contract")
+
+# psql would have committed in between: a new enum value is used, or a table with deferred checks pending is altered.
+_NEEDS_A_COMMIT = (*REFUSED_IN_A_TRANSACTION, "55P04", "55006")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One file that ran, or in a dry run, would."""
+
+    version: str
+    file: str
+    phase: str
+    stepwise: str | None
+    """Why it is not one transaction."""
+    seconds: float = 0.0
+    refusal: str | None = None
+    """In a dry run: why its contract would stop it now."""
+
+
+@dataclass(frozen=True)
+class _Job:
+    migration: Migration
+    source: Source
+    goes_up: bool
+    check: Callable[[Plan], object]
+    """Raises if the ledger, as found under the lock, rules the job out."""
+
+    def is_due(self, plan: Plan) -> bool:
+        entry = plan.entries.get(self.migration.version)
+        return (entry is None or entry.state == "applying") if self.goes_up else entry is not None
+
+    def store(self, ledger: Ledger, progress: Progress | None) -> None:
+        if progress and progress != Progress():
+            ledger.advance(self.migration, "applying" if self.goes_up else "reverting", progress)
+        elif self.goes_up == (progress is None):
+            ledger.record(self.migration)
+        else:
+            ledger.forget(self.migration.version)
+
+    def outcome(self, stepwise: str | None, seconds: float = 0.0, refusal: str | None = None) -> Outcome:
+        version = format_version(self.migration.version)
+        return Outcome(version, self.source.file, self.source.script.phase, stepwise, round(seconds, 3), refusal)
+
+
+@dataclass
+class Migrator:
+    """A folder and a database."""
+
+    folder: Path
+    dsn: str | None = None
+    series: str = DEFAULT_SERIES
+    limits: Limits = field(default_factory=Limits)
+    observer: Observer = field(default_factory=Observer)
+    in_doubt: str | None = None
+    done: list[Outcome] = field(default_factory=list, init=False)
+    """What has run so far, which is of use when a later file fails."""
+
+    def __post_init__(self) -> None:
+        if self.series in (OPS.name, QUEUE.name) or not re.fullmatch(r"[\w.-]{1,63}", self.series):
+            raise InvalidInputError(
+                f"A series cannot be called {self.series!r}.",
+                "Use letters, digits and _.- and not Drydock's own names.",
+            )
+        if self.in_doubt not in (None, "retry", "done"):
+            raise InvalidInputError(f"--in-doubt cannot be {self.in_doubt}.", "Give retry or done.")
+        self.migrations = read_folder(self.folder)
+
+    def status(self) -> list[FileStatus]:
+        with connect(self.dsn, purpose="migrate") as conn:
+            return Plan(self.migrations, Ledger(conn, self.series)).statuses()
+
+    def pending(
+        self, to: str | None = None, through: str = "contract", allowed: Allowed | None = None
+    ) -> list[Migration]:
+        """What `up` would apply. It stops before the first file of a later phase than `through`."""
+        if through not in PHASES:
+            raise InvalidInputError(f"There is no phase {through}.", suggest(through, PHASES, "phase"))
+        if not self.migrations:
+            raise InvalidInputError(f"{self.folder} has no .sql files.", "Write one: drydock migrate new DIR NAME")
+        with connect(self.dsn, purpose="migrate") as conn:
+            plan = Plan(self.migrations, Ledger(conn, self.series))
+            if not plan.entries and self.series == DEFAULT_SERIES:
+                refuse_foreign_history(conn, self.migrations)
+            pending = plan.to_apply(allowed or Allowed(), to)
+        too_late = [PHASES.index(each.up.script.phase) > PHASES.index(through) for each in pending]
+        return pending[: too_late.index(True)] if any(too_late) else pending
+
+    def up(
+        self, to: str | None = None, through: str = "contract", allowed: Allowed | None = None, dry_run: bool = False
+    ) -> list[Outcome]:
+        def check(plan: Plan) -> object:
+            return plan.to_apply(allowed or Allowed(), to)
+
+        return self._run_all([_Job(each, each.up, True, check) for each in self.pending(to, through, allowed)], dry_run)
+
+    def down(self, to: str | None = None, dry_run: bool = False) -> list[Outcome]:
+        """The files are chosen once, so that two runners who both mean the last one do not revert two."""
+        with connect(self.dsn, purpose="migrate") as conn:
+            chosen = Plan(self.migrations, Ledger(conn, self.series)).to_revert(to)
+
+        def check(plan: Plan) -> None:
+            if not all(each in chosen for each in plan.to_revert(to)):
+                raise MigrationError("Another runner has applied a file meanwhile.", "See: drydock migrate status DIR")
+
+        return self._run_all([_Job(each, each.down, False, check) for each in chosen if each.down], dry_run)
+
+    def _run_all(self, jobs: list[_Job], dry_run: bool) -> list[Outcome]:
+        foreseen = [self._foresee(job) for job in jobs]
+        if dry_run:
+            return foreseen
+        if jobs:
+            install(self.dsn, (OPS,), limits=self.limits)
+        self.done = []
+        for job in jobs:
+            if outcome := self._run(job):
+                self.done.append(outcome)
+                self.observer.finished(outcome.file, outcome.seconds)
+        return self.done
+
+    def _foresee(self, job: _Job) -> Outcome:
+        script, refusal = job.source.script, None
+        if script.contracts:
+            with connect(self.dsn, purpose="migrate") as conn:
+                if unknown := unknown_names(conn, script):
+                    self.observer.note(
+                        f"{script.file} names {listing(unknown)}, which no worker here has ever reported"
+                    )
+                try:
+                    require_contract(conn, script)
+                except ContractError as error:
+                    refusal = error.message
+        return job.outcome(script.why_stepwise(), refusal=refusal)
+
+    def _run(self, job: _Job) -> Outcome | None:
+        """None if another runner got there first."""
+        began, why = time.monotonic(), job.source.script.why_stepwise()
+        self.observer.started(job.source.file)
+        try:
+            if why is None:
+                ran, why = self._run_atomically(job)
+            if why is not None:
+                ran = self._run_stepwise(job, why)
+        except psycopg.Error as error:
+            raise self._with_state(translate(error), job, error) from error
+        except MigrationError as error:
+            raise self._with_state(error, job, error.__cause__) from error.__cause__
+        return job.outcome(why, time.monotonic() - began) if ran else None
+
+    def _run_atomically(self, job: _Job) -> tuple[bool, str | None]:
+        """Whether the file ran, or else why it has to go step by step."""
+        script = job.source.script
+        with Session(self.dsn, self.limits, self.observer) as session:
+            ledger = Ledger(session.conn, self.series)
+
+            def attempt() -> tuple[bool, str | None]:
+                with session.exclusive_transaction():
+                    plan = Plan(self.migrations, ledger)
+                    if not job.is_due(plan):
+                        return False, None
+                    job.check(plan)
+                    if _progress(plan, job):
+                        return False, "it stopped partway last time"
+                    require_contract(session.conn, script)
+                    run_script(session, script)
+                    require_contract(session.conn, script)
+                    job.store(ledger, None)
+                    return True, None
+
+            try:
+                return session.retrying(lambda: _forgetting_prepared(session, script, attempt))
+            except StatementError as error:
+                if error.sqlstate in _NEEDS_A_COMMIT and _commit_could_help(script, error):
+                    return False, f"line {error.statement.line} cannot share a transaction with the rest"
+                raise
+
+    def _run_stepwise(self, job: _Job, why: str) -> bool:
+        script = job.source.script
+        with Session(self.dsn, self.limits, self.observer) as session:
+            session.lock_session(f"{script.file} has to run step by step, as {why}")
+            ledger = Ledger(session.conn, self.series)
+            plan = Plan(self.migrations, ledger)
+            if not job.is_due(plan):
+                return False
+            job.check(plan)
+            require_contract(session.conn, script)
+
+            def store(progress: Progress | None) -> None:
+                if progress is None:
+                    require_contract(session.conn, script)
+                job.store(ledger, progress)
+
+            self.observer.note(f"{script.file} runs step by step, as {why}")
+            Stepwise(session, script, _progress(plan, job), store).run(self.in_doubt)
+            return True
+
+    def _with_state(self, error: DrydockError, job: _Job, cause: BaseException | None) -> DrydockError:
+        """Add what state the file is in, as the ledger has it."""
+        state = f"Whether {job.source.file} took effect is unknown. Run this again: the ledger knows."
+        is_lost = isinstance(cause, psycopg.Error) and is_connection_loss(cause)
+        with contextlib.suppress(DrydockError, psycopg.Error), connect(self.dsn, purpose="migrate") as conn:
+            if progress := _progress(Plan(self.migrations, Ledger(conn, self.series)), job):
+                steps = count(len(job.source.script.steps), "step")
+                state = f"{job.source.file} has done {progress.steps_done} of {steps}. The next run goes on from there."
+            elif not is_lost:
+                state = f"Nothing in {job.source.file} took effect."
+        error.remedy = f"{state} {error.remedy}".rstrip()
+        return error
+
+
+def _progress(plan: Plan, job: _Job) -> Progress | None:
+    entry = plan.entries.get(job.migration.version)
+    return entry.progress if entry else None
+
+
+def _commit_could_help(script: Script, error: StatementError) -> bool:
+    """Not if the file's own BEGIN is the cause: psql would fail too."""
+    suspects = script.steps if error.sqlstate in REFUSED_IN_A_TRANSACTION else script.steps[:1]
+    return not any(step.opening and error.statement in step.statements for step in suspects)
+
+
+def _forgetting_prepared(
+    session: Session, script: Script, attempt: Callable[[], tuple[bool, str | None]]
+) -> tuple[bool, str | None]:
+    """A prepared statement outlives even a rollback."""
+    try:
+        return attempt()
+    finally:
+        if not session.conn.closed and any(each.matches("prepare") for each in script.statements):
+            session.conn.execute("deallocate all")
