@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from drydock.db.connect import connect
+from drydock.db.errors import InvalidInputError
 from drydock.migrate.errors import ContractError
 from tests.migrate.conftest import Project
 from tests.support.waiting import scalar, wait_until_blocked_by
@@ -81,3 +82,16 @@ def test_on_pgflow_nobody_can_tell_so_it_is_refused(project, conn):
     conn.execute("drop schema drydock cascade; create schema pgflow")
     with pytest.raises(ContractError, match="no telling"):
         contract(project, "versions=v1").up()
+
+
+@pytest.mark.parametrize(
+    "removal", ["drop table t", "alter table t add a int, drop old", "alter table t rename old to o"]
+)
+def test_an_unmarked_removal_does_not_pass_as_an_expansion(project, removal):
+    harmless = (
+        "create temp table s as select 1 a; alter table s drop a; drop table s; alter table t alter old drop default;"
+    )
+    project.write({"2_b.sql": f"{harmless}\n{removal}"})
+    with pytest.raises(InvalidInputError, match=r"2_b\.sql:2 takes away"):
+        project.up(through="expand")
+    assert project.up() == ["1_expand.sql", "2_b.sql"]

@@ -92,6 +92,17 @@ def test_an_upgrade_reapplies_the_functions_and_an_older_drydock_leaves_it_alone
     assert scalar(conn, WRITES) == written
 
 
+def test_an_upgrade_that_would_break_live_workers_is_refused(dsn, conn, next_release):
+    (next_release.sql / "queue/functions/99_breaks.sql").write_text(
+        "update drydock.schema_version set oldest_client = version"
+    )
+    conn.execute("select drydock.register_worker(gen_random_uuid(), 'w', 'emails', 'v1', '{default}', '{a}', '1h')")
+    with pytest.raises(MigrationError, match="would break 1 worker of emails"):
+        install(dsn, next_release.schemas)
+    conn.execute("select drydock.stop_worker(id) from drydock.workers")
+    assert outcomes(install(dsn, next_release.schemas)) == ["upgraded", "upgraded"]
+
+
 def test_a_function_file_that_fails_takes_the_migrations_with_it(dsn, conn, next_release):
     (next_release.sql / "queue/functions/99_broken.sql").write_text("\nselect 1 / 0;")
     with pytest.raises(MigrationError, match=r"functions/99_broken\.sql:2: division by zero"):
@@ -142,9 +153,10 @@ def test_drift_is_named_and_outlasts_an_upgrade(dsn, conn, next_release):
     }
     install(dsn, next_release.schemas)
     assert drift(conn) == lasting
-    missing_index = next(each for each in find_drift(conn) if each.object == "index drydock.live_job_scheduled")
-    conn.execute(missing_index.remedy.removeprefix("Run: "))
-    assert missing_index.object not in drift(conn)
+    for each in find_drift(conn):
+        if each.change == "missing":
+            conn.execute(each.remedy.removeprefix("Run: "))
+    assert sorted(drift(conn).values()) == ["added", "changed"]
 
 
 def test_repair_puts_functions_back(dsn, conn):

@@ -47,6 +47,7 @@ as $$
     union all
     select 'index ' || r.name, pg_get_indexdef(r.oid) || case when i.indisvalid then '' else ' (invalid)' end
     from relations r join pg_index i on i.indexrelid = r.oid
+    where not exists (select from pg_constraint c where (c.conindid, c.conrelid) = (r.oid, i.indrelid) and c.contype <> 'f')
     union all
     -- PostgreSQL 18 lists NOT NULL here too; the column's own line has it on every version.
     select format('constraint %I on %s', c.conname, coalesce(r.name, c.contypid::regtype::text)),

@@ -27,7 +27,9 @@ def install(
         str, typer.Option(help="native: the queue and the journal. pgflow: the journal alone.")
     ] = "native",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and change nothing.")] = False,
-    repair: Annotated[bool, typer.Option("--repair", help="Put back functions and views that have drifted.")] = False,
+    repair: Annotated[
+        bool, typer.Option("--repair", help="Put back functions, views and triggers that have drifted.")
+    ] = False,
     as_sql: Annotated[bool, typer.Option("--sql", help="Print the SQL for another tool; connect to nothing.")] = False,
     since: Annotated[
         str, typer.Option(help="With --sql: only the upgrade from these versions, as in drydock_ops=2,drydock=1.")

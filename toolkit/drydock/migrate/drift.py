@@ -32,14 +32,17 @@ class Drift:
 
     @property
     def remedy(self) -> str:
-        kind = self.object.partition(" ")[0]
+        kind, _, name = self.object.partition(" ")
         if self.expected is None:
             return "Drop it, or move it to a schema of your own."
-        if kind == "function":
+        if kind in ("function", "view", "trigger"):
             return "Run: drydock install --repair"
         if kind == "index":
             build = self.expected.replace(" INDEX ", " INDEX CONCURRENTLY ", 1)
-            return f"Run: {f'DROP {self.object}; ' if self.found else ''}{build};"
+            return f"Run: {f'DROP INDEX CONCURRENTLY {name}; ' if self.found else ''}{build};"
+        if kind == "constraint" and self.found is None:
+            constraint, _, table = name.partition(" on ")
+            return f"Run: ALTER TABLE {table} ADD CONSTRAINT {constraint} {self.expected};"
         return f"Put it back as: {' '.join(self.expected.split())}"
 
     def __str__(self) -> str:

@@ -11,10 +11,12 @@ from drydock.db.connect import Connection
 from drydock.db.errors import IncompatibleSchemaError, InvalidInputError
 from drydock.db.schema import OPS, QUEUE, Schema
 from drydock.migrate.atomic import run_script
+from drydock.migrate.errors import ContractError
 from drydock.migrate.folder import Migration, Source, read_folder, read_source
 from drydock.migrate.ledger import Ledger
 from drydock.migrate.observer import Observer
 from drydock.migrate.session import Limits, Session
+from drydock.phrases import count, listing
 
 SCHEMAS_BY_TARGET = {"native": (OPS, QUEUE), "pgflow": (OPS,)}
 _OLDEST_SERVER = 14
@@ -99,7 +101,7 @@ def export_sql(schemas: Sequence[Schema] = (OPS, QUEUE), since: dict[str, int] |
             parts += [f"-- {source.file}\n{source.text.strip()}\n" for source in _sources(schema, before)]
     reaches = ",".join(f"{schema.name}={schema.version}" for schema in schemas)
     heading = f"-- Drydock's schemas. Export the next upgrade with: drydock install --sql --since {reaches}\n"
-    return "\n".join([heading, "begin;\n", *parts, "commit;\n"])
+    return "\n".join([heading, "begin;\nset local lock_timeout = '2s';\n", *parts, "commit;\n"])
 
 
 def _apply(session: Session, schema: Schema, before: int) -> None:
@@ -109,9 +111,23 @@ def _apply(session: Session, schema: Schema, before: int) -> None:
     # Reading SQL takes time, which must not be spent while table locks are held.
     for script in [source.script for source in sources]:
         run_script(session, script, quiet=True)
+    if schema.name == QUEUE.name and before:
+        _refuse_to_strand_workers(session.conn, schema, before)
     for migration in _pending(schema, before):
         Ledger(session.conn, schema.name).record(migration)
     session.observer.finished(schema.name, time.monotonic() - began)
+
+
+def _refuse_to_strand_workers(conn: Connection, schema: Schema, before: int) -> None:
+    """Workers that ran on the schema as it was cannot be of a later release than that."""
+    installed = schema.installed(conn)
+    if installed and installed.oldest_client > before:
+        rows = conn.execute("select function_name, count(*) from drydock.workers where present group by 1 order by 1")
+        if workers := [f"{count(number, 'worker')} of {function}" for function, number in rows]:
+            raise ContractError(
+                f"Version {installed.version} of the {schema.name} schema would break {listing(workers)}.",
+                "Nothing was changed. Stop them first, or upgrade by way of a release in between.",
+            )
 
 
 def _pending(schema: Schema, before: int) -> list[Migration]:

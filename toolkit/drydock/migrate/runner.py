@@ -13,7 +13,7 @@ from drydock.db.connect import connect
 from drydock.db.errors import DrydockError, InvalidInputError, is_connection_loss, translate
 from drydock.db.schema import OPS, QUEUE
 from drydock.migrate.atomic import run_script
-from drydock.migrate.contract import require_contract, unknown_names
+from drydock.migrate.contract import refuse_unmarked_removal, require_contract, unknown_names
 from drydock.migrate.errors import ContractError, MigrationError
 from drydock.migrate.folder import Migration, Source, format_version, read_folder
 from drydock.migrate.history import refuse_foreign_history
@@ -112,7 +112,10 @@ class Migrator:
                 refuse_foreign_history(conn, self.migrations)
             pending = plan.to_apply(allowed or Allowed(), to)
         too_late = [PHASES.index(each.up.script.phase) > PHASES.index(through) for each in pending]
-        return pending[: too_late.index(True)] if any(too_late) else pending
+        chosen = pending[: too_late.index(True)] if any(too_late) else pending
+        for migration in chosen if through != "contract" else ():
+            refuse_unmarked_removal(migration.up.script)
+        return chosen
 
     def up(
         self, to: str | None = None, through: str = "contract", allowed: Allowed | None = None, dry_run: bool = False
