@@ -95,6 +95,7 @@ def test_every_function_is_closed_to_the_public_and_pinned_and_everything_is_des
             or proname !~ '^_' and not (prosecdef and 'search_path=pg_catalog, pg_temp' = any(proconfig)))
         union all
         select relname from pg_class
-        where relnamespace = 'drydock'::regnamespace and relkind in ('r', 'v') and obj_description(oid, 'pg_class') is null
+        where relnamespace = 'drydock'::regnamespace and relkind in ('r', 'v')
+            and obj_description(oid, 'pg_class') is null
     """
     assert q.rows(exposed) == []

@@ -121,6 +121,13 @@ def test_deploys_and_crashes_do_not_spend_attempts_but_crashes_are_bounded(q):
     assert (row.status, row.crashes, row.failures) == ("dead", 5, 0)
 
 
+def test_a_job_can_be_given_back_for_later(q):
+    q.enqueue()
+    (job,) = q.claim(q.worker())
+    assert q.call("release", [job.id], [job.token], True, "1 hour") == ["applied"]
+    assert (q.job(job.id).status, q.job(job.id).attempt) == ("scheduled", 0)
+
+
 def test_neighbours_of_a_job_that_kills_its_process_finish(q):
     ids = q.fill(8)
     poison = ids[3]

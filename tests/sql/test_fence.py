@@ -133,8 +133,12 @@ def test_two_supervisors_share_one_count_of_starts(q, session, background):
     assert (reserve(debounce="1 hour"), reserve(), reserve(), reserve(startup="0")) == (0, 1, 0, 2)
     q.table("deprecate_workers", "f")
     assert reserve(startup="0") == 3
+    q.call("cancel_worker_start", "f")
+    assert reserve() == 1
     q.call("set_function_enabled", "f", False)
     assert reserve(startup="0") == 0
+    q.call("set_function_enabled", "f", True)
+    assert reserve(debounce="1 hour") == 3
 
 
 def test_a_worker_seen_to_die_loses_its_jobs_at_once(q):

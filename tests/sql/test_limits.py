@@ -1,3 +1,5 @@
+import json
+
 from tests.sql.protocol import refused
 from tests.support.waiting import wait_until, wait_until_blocked_by
 
@@ -59,6 +61,20 @@ def test_a_claim_gets_past_a_run_of_blocked_jobs(q):
     assert [job.id for job in jobs] == greedy[:2] + others
     q.complete(jobs[:1])
     assert q.claim_ids(worker) == [greedy[2]]
+
+
+def test_a_large_batch_is_parked_as_it_is_enqueued_and_still_runs_in_order(q):
+    q.call("declare_concurrency_limit", "c", 40)
+    q.call("declare_fairness", "fair", "t", 40)
+    limited = q.ids(*[C] * 150)
+    fair = q.call("enqueue_batch", "k", json.dumps([{"t": 1}] * 150), "fair")
+    assert [(row.ready, row.throttled) for row in q.table("queue_counts")] == [(40, 110)] * 2
+    for queue, ids in (("default", limited), ("fair", fair)):
+        worker = q.worker(queues=[queue])
+        for start in range(0, 150, 40):
+            jobs = q.claim(worker)
+            assert [job.id for job in jobs] == ids[start : start + 40]
+            q.complete(jobs)
 
 
 def test_a_new_fairness_cap_counts_the_jobs_already_running(q):

@@ -91,27 +91,36 @@ exception when sqlstate 'DD001' then
 end $$;
 comment on function drydock._await_job is 'Waits until no other transaction holds a job, without keeping it locked.';
 
-create or replace function drydock._lock_jobs(ids bigint[]) returns void
+create or replace function drydock._try_lock_jobs(ids bigint[]) returns void
 language plpgsql as $$
 declare
-    locked bigint[];
+    locked bigint[] := array(select j.id from drydock.live_job j where j.id = any(ids) for update skip locked)
+        || array(select f.id from drydock.finished_job f where f.id = any(ids) for update skip locked);
     busy bigint;
+begin
+    select min(missed.id) into busy from (
+        select j.id from drydock.live_job j where j.id = any(ids)
+        union all select f.id from drydock.finished_job f where f.id = any(ids)
+        except select unnest(locked)
+    ) missed;
+    if busy is not null then
+        raise exception using errcode = 'DD002', message = busy;
+    end if;
+end $$;
+comment on function drydock._try_lock_jobs is
+    'Locks these jobs, live or finished, or raises DD002 with the id of one that is busy. The caller rolls back, awaits '
+    'that job and starts again. Since nobody waits while holding jobs, nobody need agree on an order.';
+
+create or replace function drydock._lock_jobs(ids bigint[]) returns void
+language plpgsql as $$
 begin
     loop
         begin
-            locked := array(select j.id from drydock.live_job j where j.id = any(ids) for update skip locked)
-                || array(select f.id from drydock.finished_job f where f.id = any(ids) for update skip locked);
-            select min(missed.id) into busy from (
-                select j.id from drydock.live_job j where j.id = any(ids)
-                union all select f.id from drydock.finished_job f where f.id = any(ids)
-                except select unnest(locked)
-            ) missed;
-            exit when busy is null;
-            raise sqlstate 'DD001';
-        exception when sqlstate 'DD001' then
-            perform drydock._await_job(busy);
+            perform drydock._try_lock_jobs(ids);
+            return;
+        exception when sqlstate 'DD002' then
+            perform drydock._await_job(sqlerrm::bigint);
         end;
     end loop;
 end $$;
-comment on function drydock._lock_jobs is
-    'Locks all of these jobs, live or finished. It never waits while holding some, so callers need agree on no order.';
+comment on function drydock._lock_jobs is 'Locks all of these jobs, waiting only while it holds none of them.';

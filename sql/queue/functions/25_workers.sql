@@ -106,6 +106,7 @@ language plpgsql as $$
 #variable_conflict use_variable
 declare
     last drydock.start_reservation;
+    fence drydock.worker_functions;
     pending integer;
     granted integer;
 begin
@@ -116,8 +117,12 @@ begin
     perform drydock.create_function(function_name);
     insert into drydock.start_reservation values (function_name, '-infinity', 0) on conflict do nothing;
     select * into last from drydock.start_reservation r where r.function_name = function_name for update;
-    if last.reserved_at + debounce > clock_timestamp()
-        or not (select f.enabled from drydock.worker_functions f where f.function_name = function_name) then
+    select * into fence from drydock.worker_functions f where f.function_name = function_name;
+    if last.reserved_at < fence.changed_at then
+        -- What was granted before a fence must not hold up the workers that are due after it.
+        last.reserved_at := '-infinity';
+    end if;
+    if not fence.enabled or last.reserved_at + debounce > clock_timestamp() then
         return 0;
     end if;
 
@@ -136,3 +141,10 @@ end $$;
 comment on function drydock.reserve_worker_starts is
     'How many workers a supervisor may start now to have `wanted` alive: none while the function is disabled or within '
     '`debounce` of the last grant. Granted starts count as alive until they register or `startup` has passed.';
+
+create or replace function drydock.cancel_worker_start(function_name text) returns void
+language sql as $$
+    update drydock.start_reservation r set starts = greatest(0, r.starts - 1)
+    where r.function_name = cancel_worker_start.function_name
+$$;
+comment on function drydock.cancel_worker_start is 'Hands back one granted start whose process ended before it registered.';

@@ -1,26 +1,19 @@
 -- A gate is one budget: 'c:' and a concurrency key, 'r:' and a rate key, 'f:' and a queue's fairness value, or 'alone'.
 -- Only the holder of the admission lock spends budgets, and it never waits for a row.
 
-create or replace function drydock._fairness_key(queue text, payload json, path text[]) returns text
+create or replace function drydock._fairness_key(queue text, payload json, path text) returns text
 language sql immutable as $$
     -- Hashed, since a value may be too long for an index.
-    select case when path is not null then md5(payload #>> path) || queue end
+    select lpad(to_hex(hashtextextended(payload #>> string_to_array(path, '.'), 0)), 16, '0') || queue
 $$;
 comment on function drydock._fairness_key is 'Identifies the value at a queue''s fairness path. Null if there is none.';
 
-create or replace function drydock._fairness_path(lanes drydock.lane[], queue text) returns text[]
+create or replace function drydock._fairness_paths(lanes drydock.lane[]) returns jsonb
 language plpgsql immutable as $$
-declare
-    lane drydock.lane;
 begin
-    foreach lane in array lanes loop
-        if lane.queue = queue then
-            return lane.fairness_path;
-        end if;
-    end loop;
-    return null;
+    return (select jsonb_object_agg(l.queue, l.fairness_path) from unnest(lanes) l where l.fairness_path is not null);
 end $$;
-comment on function drydock._fairness_path is 'The fairness path of one of a worker''s queues.';
+comment on function drydock._fairness_paths is 'The fairness paths of a worker''s queues, by queue. Null if none has one.';
 
 create or replace function drydock._gate_limit(gate text) returns table (amount double precision, burst double precision)
 language sql stable as $$
@@ -28,7 +21,7 @@ language sql stable as $$
         coalesce(l.override_burst, l.declared_burst, greatest(1, coalesce(l.override, l.declared)))
     from drydock.limits l
     where l.scope = case left(gate, 1) when 'c' then 'concurrency' when 'r' then 'rate' when 'f' then 'fairness' end
-        and l.key = any(case when gate like 'f%' then array[substr(gate, 35)]
+        and l.key = any(case when gate like 'f%' then array[substr(gate, 19)]
                              else array[substr(gate, 3), split_part(substr(gate, 3), ':', 1)] end)
         and coalesce(l.override, l.declared) is not null
     order by l.key desc limit 1
@@ -37,8 +30,9 @@ comment on function drydock._gate_limit is 'The limit in force at a gate: that o
 
 create or replace function drydock._gate_rooms(gates text[], worker uuid, at timestamptz)
 returns table (gate text, room double precision, rate double precision, burst double precision)
-language sql stable as $$
-    select g.name,
+language plpgsql stable as $$
+begin
+    return query select g.name,
         case
             when g.name = 'alone' then 1 - (
                 select count(*) from drydock.live_job j where j.state = 'running' and j.worker_id = worker and j.crashes >= 2)
@@ -54,8 +48,8 @@ language sql stable as $$
         end,
         case when g.name like 'r%' then l.amount end,
         case when g.name like 'r%' then l.burst end
-    from unnest(gates) g (name) left join lateral drydock._gate_limit(g.name) l on true
-$$;
+    from unnest(gates) g (name) left join lateral drydock._gate_limit(g.name) l on true;
+end $$;
 comment on function drydock._gate_rooms is 'How many more jobs, or tokens, each gate has room for.';
 
 create or replace function drydock._pull_throttled(
@@ -150,6 +144,7 @@ create or replace function drydock._spend(
 language plpgsql as $$
 declare
     at timestamptz := clock_timestamp();
+    paths jsonb := drydock._fairness_paths(lanes);
     jobs record;
     names text[] collate "C";
     rooms double precision[];
@@ -166,7 +161,7 @@ begin
     into jobs from (
         select j.id, j.payload_bytes as bytes, coalesce(j.rate_cost, 1) as cost, j.crashes >= 2 as alone,
             'c:' || j.concurrency_key as concurrency, 'r:' || j.rate_key as rate,
-            'f:' || drydock._fairness_key(j.queue, j.payload, drydock._fairness_path(lanes, j.queue)) as fairness
+            'f:' || drydock._fairness_key(j.queue, j.payload, paths ->> j.queue) as fairness
         from drydock.live_job j where j.id = any(candidates) order by j.priority, j.run_at, j.id
     ) c;
     select array_agg(r.gate), array_agg(r.room), array_agg(r.burst) into names, rooms, bursts

@@ -11,7 +11,7 @@ create or replace function drydock._rekey_fairness() returns trigger
 language plpgsql as $$
 begin
     perform drydock._require_fresh_snapshots(), drydock._fence('queue', new.key);
-    update drydock.live_job j set fairness_key = drydock._fairness_key(j.queue, j.payload, string_to_array(new.path, '.'))
+    update drydock.live_job j set fairness_key = drydock._fairness_key(j.queue, j.payload, new.path)
     where j.id = any(array(
         select r.id from drydock.live_job r where r.state = 'running' and r.queue = new.key for update skip locked));
     return null;

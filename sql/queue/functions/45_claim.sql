@@ -66,7 +66,7 @@ begin
     if state = 'active' and queues <> '{}' then
         lanes := array(
             select row(q.name, k.name, null, null, (
-                select string_to_array(l.path, '.') from drydock.limits l where l.scope = 'fairness' and l.key = q.name
+                select l.path from drydock.limits l where l.scope = 'fairness' and l.key = q.name
             ))::drydock.lane
             from unnest(queues) q (name), unnest(worker.kinds) k (name));
         if has_canary then
@@ -107,6 +107,7 @@ create or replace function drydock._rescan(
 )
 language plpgsql as $$
 declare
+    was_slow boolean := position_.rescan_at is not null;
     began timestamptz;
     spent interval;
     head record;
@@ -132,8 +133,10 @@ begin
         position_ := row(0, began, 0, null);
     end if;
     -- While an old snapshot keeps dead index entries, the way to the head is long. Then it gets a tenth of the time.
+    -- One slow scan may only have been descheduled, so it takes two in a row.
     spent := spent + (clock_timestamp() - began);
-    position_.rescan_at := case when spent > '5 milliseconds' then clock_timestamp() + least(spent * 10, '10 seconds') end;
+    position_.rescan_at := case when spent > '5 milliseconds'
+        then clock_timestamp() + case when was_slow then least(spent * 10, '10 seconds') else '0' end end;
 end $$;
 comment on function drydock._rescan is 'Brings due and freed jobs into the ready index, and moves the cursor to its head.';
 
@@ -144,7 +147,9 @@ create or replace function drydock._pick(
 language plpgsql as $$
 declare
     quotas integer[] := array[wanted];
-    last record;
+    least_priority integer;
+    least_run_at timestamptz;
+    least_id bigint;
 begin
     if cardinality(lanes) > 1 then
         -- Sharing the batch out first, without locks, spares locking a whole batch in every lane.
@@ -161,10 +166,10 @@ begin
         ) share;
     end if;
     select coalesce(array_agg(c.id), '{}'), coalesce(sum(c.payload_bytes), 0),
-        coalesce(bool_or(c.is_gated or l.fairness_path is not null), false)
-    into ids, bytes, is_gated
+        coalesce(bool_or(c.is_gated or l.fairness_path is not null), false), min(c.priority), min(c.run_at), min(c.id)
+    into ids, bytes, is_gated, least_priority, least_run_at, least_id
     from unnest(lanes) with ordinality l, lateral (
-        select j.id, j.payload_bytes,
+        select j.id, j.priority, j.run_at, j.payload_bytes,
             j.crashes >= 2 or j.children is not null or coalesce(j.group_key, j.concurrency_key, j.rate_key) is not null as is_gated
         from drydock.live_job j
         where j.state = 'ready' and j.queue = l.queue and j.kind = l.kind
@@ -172,13 +177,9 @@ begin
             and drydock._is_in_range(j, l.low, l.high)
         order by j.priority, j.run_at, j.id limit quotas[l.ordinality] for update skip locked
     ) c;
-    reached := start;
-    if ids <> '{}' then
-        -- With several lanes the first pick is the only one known to leave nothing behind it.
-        select j.priority, j.run_at, j.id into last from drydock.live_job j
-        where j.id = any(case when cardinality(lanes) = 1 then ids[cardinality(ids):] else ids end) order by 1, 2, 3 limit 1;
-        reached := row(last.priority, last.run_at, last.id, start.rescan_at);
-    end if;
+    -- The cursor stops short of the whole batch, since admission may leave any of it unclaimed.
+    reached := case when ids = '{}' then start
+        else row(least_priority, least_run_at, least_id, start.rescan_at)::drydock.claim_cursor end;
 end $$;
 comment on function drydock._pick is 'Locks the first ready jobs at or after a cursor, skipping those that others hold.';
 
@@ -187,14 +188,14 @@ returns void
 language plpgsql as $$
 declare
     at timestamptz := clock_timestamp();
-    is_fair boolean := exists (select from unnest(lanes) l where l.fairness_path is not null);
+    paths jsonb := case when lanes is not null then drydock._fairness_paths(lanes) end;
 begin
     update drydock.live_job j
     set state = 'running', token = new_token, attempt = j.attempt + 1, claim_number = j.claim_number + 1,
         revision = j.revision + 1, claimed_at = at, lease_expires_at = at + worker.lease, worker_id = worker.id,
         claimed_by = worker.name, claimed_function = worker.function_name, claimed_version = worker.version,
         gate = null, delayed_as = null, reason = null, group_position = j.group_position * 0,
-        fairness_key = case when is_fair then drydock._fairness_key(j.queue, j.payload, drydock._fairness_path(lanes, j.queue)) end
+        fairness_key = drydock._fairness_key(j.queue, j.payload, paths ->> j.queue)
     where j.id = any(ids);
 end $$;
 comment on function drydock._start is 'Marks locked jobs as running under a worker''s claim.';
@@ -255,9 +256,7 @@ begin
         admission := drydock._admit(worker, lanes, picked.ids || shard_jobs, wanted - cardinality(ids), byte_budget, token);
         ids := ids || admission.admitted;
         more := admission.parked > 0 or admission.admitted <> '{}';
-        if cardinality(ids) < wanted and picked.bytes <= byte_budget then
-            position_ := picked.reached;
-        end if;
+        position_ := picked.reached;
         exit when cardinality(ids) = wanted or admission.parked = 0 or round = 3;
         byte_budget := byte_budget - (
             select coalesce(sum(j.payload_bytes), 0) from drydock.live_job j where j.id = any(admission.admitted));

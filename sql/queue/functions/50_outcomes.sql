@@ -243,18 +243,23 @@ begin
 end $$;
 comment on function drydock.touch is 'Extends one claim''s lease, by default by its worker''s. The absolute cap still holds.';
 
-create or replace function drydock.release(ids bigint[], tokens bigint[], started boolean default false) returns text[]
+create or replace function drydock.release(
+    ids bigint[], tokens bigint[], started boolean default false, delay interval default null
+) returns text[]
 language plpgsql as $$
+declare
+    due timestamptz := case when delay is not null then drydock._due_after(delay) end;
 begin
     perform drydock._check_pairs(ids, cardinality(tokens), 'tokens'), drydock._check_bound(
         'The number of jobs', cardinality(ids), (select s.max_claim_batch from drydock.settings s), 'max_claim_batch');
     return array(
         select e.outcome from unnest(ids, tokens) with ordinality c (id, token, place),
-            drydock._end_claim(c.id, c.token, case when started then 'interrupted' else 'released' end, null, null) e
+            drydock._end_claim(c.id, c.token, case when started then 'interrupted' else 'released' end, null, due) e
         order by c.place);
 end $$;
 comment on function drydock.release is
-    'Gives claimed jobs back, in their old places and with the attempt refunded. If started, counts an interruption.';
+    'Gives claimed jobs back with the attempt refunded: in their old places, or due after `delay`. If started, counts an '
+    'interruption.';
 
 create or replace function drydock.release_unheld(worker uuid, held bigint[]) returns integer
 language plpgsql as $$

@@ -36,7 +36,7 @@ end $$;
 comment on function drydock._cancel is
     'Cancels locked jobs. A running one keeps its group and its slots until its handler has stopped.';
 
-create or replace function drydock._revive(job_id bigint) returns boolean
+create or replace function drydock._revive(job_id bigint, place_in_group bigint) returns boolean
 language plpgsql as $$
 declare
     job drydock.live_job;
@@ -50,7 +50,7 @@ begin
         f.claim_number, f.failures, f.interruptions, f.queue, f.kind, f.claimed_at, f.worker_id, f.claimed_by,
         f.claimed_function, f.claimed_version, f.payload, f.last_error, f.backoff, f.retention, f.tags, f.traceparent,
         f.tracestate, f.dedup_key, f.workflow_run, f.stage, f.group_key, f.concurrency_key, f.rate_key, f.rate_cost,
-        f.parent_id, f.children, case when f.group_key is not null and not waits then nextval('drydock.job_id_seq') end,
+        f.parent_id, f.children, case when f.group_key is not null and not waits then place_in_group end,
         case when waits then 'waiting' when drydock._group_head(f.group_key) is not null then 'grouped' else 'ready' end
     from drydock.finished_job f, lateral (select (
         select c.id from drydock.live_job c where c.parent_id = f.id limit 1) is not null) w (waits)
@@ -66,7 +66,7 @@ begin
     return true;
 end $$;
 comment on function drydock._revive is
-    'Brings a locked, finished job back at attempt 0, at the back of its group. False if a live job has its key.';
+    'Brings a locked, finished job back at attempt 0. False if a live job has its key.';
 
 create or replace function drydock._run_now(job_id bigint) returns boolean
 language plpgsql as $$
@@ -82,63 +82,78 @@ begin
 end $$;
 comment on function drydock._run_now is 'Makes a job that is waiting for its time due now.';
 
-create or replace function drydock._retry(job_id bigint, family bigint[]) returns text
+create or replace function drydock._retry(job_id bigint, family bigint[], place_in_group bigint) returns text
 language plpgsql as $$
 declare
     member bigint;
-    changed boolean := drydock._run_now(job_id);
+    changed boolean := false;
 begin
     -- Children first, so that each parent sees that it has to wait. Siblings keep their order.
     for member in
         select f.id from drydock.finished_job f where f.id = any(family) and f.status <> 'completed'
         order by f.children is not null, case when f.children is null then f.id else -f.id end
     loop
-        if not drydock._revive(member) then
+        if not drydock._revive(member, case when member = job_id then place_in_group else nextval('drydock.job_id_seq') end) then
             return 'conflict';
         end if;
         changed := true;
     end loop;
-    return case when changed then 'applied' else 'unchanged' end;
+    return case when changed or drydock._run_now(job_id) then 'applied' else 'unchanged' end;
 end $$;
 comment on function drydock._retry is 'Retries one locked job and the dead or cancelled members of its family.';
 
 create or replace function drydock._change_jobs(action text, ids bigint[], revisions integer[], subtree boolean, why text)
-returns table (id bigint, outcome text, status text, revision integer)
+returns table (place bigint, id bigint, outcome text, status text, revision integer)
 language plpgsql as $$
 declare
     expected integer;
+    place_in_group bigint;
     family bigint[];
 begin
-    perform drydock._check_pairs(ids, coalesce(cardinality(revisions), cardinality(ids)), 'revisions'),
-        drydock._check_bound('The number of jobs', cardinality(ids), (select s.max_page from drydock.settings s), 'max_page');
     perform drydock._lock_jobs(case when subtree then drydock._with_descendants(ids) else ids end);
-    for id, expected in select * from unnest(ids, revisions) loop
+    -- A retry takes dedup keys, so it goes in the producers' key order. Places in groups still follow the order given.
+    for place, id, expected, place_in_group in
+        with given as materialized (
+            select g.place, g.id, g.revision, nextval('drydock.job_id_seq')
+            from unnest(ids, revisions) with ordinality g (id, revision, place))
+        select * from given g order by (select f.dedup_key from drydock.finished_job f where f.id = g.id), g.place
+    loop
         select j.status, j.revision into status, revision from drydock.jobs j where j.id = _change_jobs.id;
         outcome := case
             when not found then 'not_found'
             when revision <> expected then 'stale'
-            when status = 'completed' then 'unchanged'
+            when status = 'completed' or action = 'replay' and status <> 'dead' then 'unchanged'
         end;
         if outcome is null then
             family := case when subtree then drydock._with_descendants(array[id]) else array[id] end;
-            if action = 'retry' then
-                outcome := drydock._retry(id, family);
-            else
+            if action = 'cancel' then
                 outcome := case when drydock._cancel(family, why) = 0 then 'unchanged'
                     when status = 'running' then 'requested' else 'applied' end;
+            else
+                outcome := drydock._retry(id, family, place_in_group);
             end if;
             select j.status, j.revision into status, revision from drydock.jobs j where j.id = _change_jobs.id;
         end if;
         return next;
     end loop;
 end $$;
-comment on function drydock._change_jobs is 'Locks a batch of jobs, then cancels or retries each in the order given.';
+comment on function drydock._change_jobs is 'Locks a batch of jobs, then cancels, retries or (if dead) replays each.';
+
+create or replace function drydock._check_targets(ids bigint[], revisions integer[]) returns void
+language plpgsql as $$
+begin
+    perform drydock._check_pairs(ids, coalesce(cardinality(revisions), cardinality(ids)), 'revisions'),
+        drydock._check_bound('The number of jobs', cardinality(ids), (select s.max_page from drydock.settings s), 'max_page');
+end $$;
+comment on function drydock._check_targets is 'Refuses a malformed or oversized batch of jobs to cancel or retry.';
 
 create or replace function drydock.cancel_jobs(
     ids bigint[], revisions integer[] default null, reason text default null, subtree boolean default true
 ) returns table (id bigint, outcome text, status text, revision integer)
 language sql as $$
-    select * from drydock._change_jobs('cancel', ids, revisions, subtree, reason)
+    select drydock._check_targets(ids, revisions);
+    select c.id, c.outcome, c.status, c.revision
+    from drydock._change_jobs('cancel', ids, revisions, subtree, reason) c order by c.place
 $$;
 comment on function drydock.cancel_jobs is
     'Cancels jobs and their descendants, atomically. Answers in order: applied, requested (it is running, and its handler '
@@ -147,7 +162,9 @@ comment on function drydock.cancel_jobs is
 create or replace function drydock.retry_jobs(ids bigint[], revisions integer[] default null, subtree boolean default true)
 returns table (id bigint, outcome text, status text, revision integer)
 language sql as $$
-    select * from drydock._change_jobs('retry', ids, revisions, subtree, null)
+    select drydock._check_targets(ids, revisions);
+    select c.id, c.outcome, c.status, c.revision
+    from drydock._change_jobs('retry', ids, revisions, subtree, null) c order by c.place
 $$;
 comment on function drydock.retry_jobs is
     'Brings dead or cancelled jobs and descendants back at attempt 0, and makes a job that awaits its time due now, '
@@ -189,11 +206,7 @@ begin
             and (error_contains is null or strpos(f.last_error, error_contains) > 0)
             and (died_after is null or f.finished_at >= died_after) and (died_before is null or f.finished_at < died_before)
         order by f.id limit batch);
-    perform drydock._lock_jobs(ids);
-    foreach id in array ids loop
-        outcome := drydock._retry(null, array[id]);
-        return next;
-    end loop;
+    return query select c.id, c.outcome from drydock._change_jobs('replay', ids, null, false, null) c order by c.place;
 end $$;
 comment on function drydock.retry_dead_jobs is
     'Retries a batch of the dead jobs that match, in id order: applied, conflict or unchanged. Pass the last id as '

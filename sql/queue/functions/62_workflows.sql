@@ -11,7 +11,7 @@ begin
     if ids = '{}' then
         return 0;
     end if;
-    perform drydock._lock_jobs(ids);
+    perform drydock._try_lock_jobs(ids);
     -- A running job leaves the run at once, but keeps its group and its slots until its handler has stopped.
     with detached as (
         update drydock.live_job j set workflow_run = null, stage = null
@@ -23,12 +23,19 @@ begin
     end if;
     return cardinality(running) + drydock._delete_jobs(array(select unnest(ids) except select unnest(running)));
 end $$;
-comment on function drydock._remove_stages is 'Takes the jobs of some or all stages out of a workflow run.';
+comment on function drydock._remove_stages is 'Takes the jobs of some or all stages out of a run. Raises DD002 if one is busy.';
 
 create or replace function drydock.delete_workflow_stages(workflow_run text, stages text[] default null) returns integer
-language sql as $$
-    select drydock._remove_stages(workflow_run, stages)
-$$;
+language plpgsql as $$
+begin
+    loop
+        begin
+            return drydock._remove_stages(workflow_run, stages);
+        exception when sqlstate 'DD002' then
+            perform drydock._await_job(sqlerrm::bigint);
+        end;
+    end loop;
+end $$;
 comment on function drydock.delete_workflow_stages is
     'Deletes a run''s jobs of these stages (null: all), live or finished. A running one leaves the run and is cancelled. '
     'Returns how many.';

@@ -351,7 +351,7 @@ create table drydock.maintenance (
 comment on table drydock.maintenance is 'When each sweep is next due, so that a fleet of any size runs it once.';
 insert into drydock.maintenance (task) values ('rescue'), ('prune'), ('tidy');
 
-create type drydock.lane as (queue text, kind text, low double precision, high double precision, fairness_path text[]);
+create type drydock.lane as (queue text, kind text, low double precision, high double precision, fairness_path text);
 comment on type drydock.lane is 'Internal. A queue and kind that a worker may claim, and its canary range there.';
 
 create type drydock.claim_cursor as (priority integer, run_at timestamptz, id bigint, rescan_at timestamptz);

@@ -1,0 +1,123 @@
+create or replace function drydock._check_json(what text, value json, bound integer, setting text) returns void
+language plpgsql as $$
+begin
+    perform drydock._check_bound(what || '''s size in bytes', octet_length(value::text), bound, setting);
+    perform drydock._check_escapes(what, value);
+end $$;
+comment on function drydock._check_json is 'Refuses a payload or result that is too large or unreadable.';
+
+create or replace function drydock._check_escapes(what text, value json) returns void
+language plpgsql as $$
+begin
+    -- The json type stores these escapes, but every operator on the value would then fail.
+    if value::text like '%\\u%' then
+        begin
+            perform value -> 0;
+        exception when data_exception then
+            perform drydock._refuse(what || ' holds \u0000 or half of a surrogate pair, which PostgreSQL cannot read.',
+                'Remove the character, or encode the text, for example in base64.');
+        end;
+    end if;
+end $$;
+comment on function drydock._check_escapes is 'Refuses JSON with an escape that has no character in PostgreSQL.';
+
+create or replace function drydock._is_storable(run_at timestamptz) returns boolean
+language sql immutable as $$
+    select run_at between timestamptz '0002-01-01 00:00+00' and timestamptz '9999-01-01 00:00+00'
+$$;
+comment on function drydock._is_storable is 'Whether clients can represent this time.';
+
+create or replace function drydock._check_batch(items json) returns void
+language plpgsql as $$
+begin
+    if json_typeof(items) is distinct from 'array' then
+        perform drydock._refuse('The batch is not a JSON array.', 'Pass an array with one element for each job.');
+    end if;
+    perform drydock._check_escapes('The batch', items);
+    perform drydock._check_bound('The number of jobs', json_array_length(items),
+        (select s.max_enqueue_batch from drydock.settings s), 'max_enqueue_batch');
+end $$;
+comment on function drydock._check_batch is 'Refuses what is not an array of an allowed length.';
+
+create or replace function drydock._check_specs(specs drydock.job_spec[]) returns void
+language plpgsql as $$
+declare
+    bound integer := (select s.max_payload_bytes from drydock.settings s);
+    bad record;
+begin
+    select s.ordinality - 1 as place, octet_length(s.payload::text) as bytes, found.problem into bad
+    from unnest(specs) with ordinality s, lateral (select case
+        when s.kind is null or length(s.kind) not between 1 and 128 then 'kind needs 1 to 128 characters'
+        when length(s.queue) not between 1 and 128 then 'queue needs 1 to 128 characters'
+        when s.max_attempts < 1 then 'max_attempts must be 1 or more'
+        when not drydock._is_storable(s.run_at) then 'run_at must lie in the years 2 to 9998'
+        when s.run_at is not null and s.delay is not null then 'run_at and delay exclude each other'
+        when least(s.delay, s.backoff, s.retention) < '0' or greatest(s.delay, s.backoff, s.retention) > '1000 years'
+            then 'delay, backoff and retention must be 0 to 1,000 years'
+        when '' in (s.dedup_key, s.workflow_run, s.stage, s.group_key, s.concurrency_key, s.rate_key)
+            or 255 < greatest(length(s.dedup_key), length(s.workflow_run), length(s.stage), length(s.group_key),
+                              length(s.concurrency_key), length(s.rate_key))
+            then 'a key, workflow_run or stage needs 1 to 255 characters'
+        when array_ndims(s.tags) > 1 then 'tags must be a flat list'
+        when cardinality(s.tags) > 64 or octet_length(s.tags::text) > 4096 or array_position(s.tags, null) > 0
+            then 'tags must be at most 64 strings, of 4,096 bytes in all'
+        when s.on_duplicate not in ('ignore', 'replace') then 'on_duplicate must be "ignore" or "replace"'
+        when s.on_duplicate = 'replace' and s.dedup_key is null then 'on_duplicate needs a dedup_key'
+        when (s.workflow_run is null) <> (s.stage is null) then 'workflow_run and stage go together'
+        when s.workflow_run is not null and s.dedup_key is not null then 'a workflow stage cannot also have a dedup_key'
+        when s.rate_cost is not null and s.rate_key is null then 'rate_cost needs a rate_key'
+        when s.rate_cost not between 1e-6 and 1e12 then 'rate_cost must be 0.000001 to 1e12'
+        when s.traceparent !~ '^[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}(-.{0,200})?$'
+            then 'traceparent is not a W3C trace context'
+        when length(s.tracestate) > 2048 then 'tracestate is longer than 2,048 characters'
+        when s.parent not between 0 and s.ordinality - 2 then 'parent must be the index of an earlier job of this batch'
+    end) found (problem)
+    where found.problem is not null or octet_length(s.payload::text) > bound limit 1;
+    if bad.problem is not null then
+        perform drydock._refuse(
+            format('The job%s is refused: %s.', case when cardinality(specs) > 1 then ' at index ' || bad.place end, bad.problem),
+            'Correct it and enqueue again; nothing was added.');
+    elsif bad.bytes is not null then
+        perform drydock._check_bound('A payload''s size in bytes', bad.bytes, bound, 'max_payload_bytes');
+    end if;
+end $$;
+comment on function drydock._check_specs is 'Refuses a batch for its first invalid job.';
+
+create or replace function drydock._with_payload(spec drydock.job_spec, payload json) returns drydock.job_spec
+language plpgsql immutable as $$
+begin
+    spec.payload := payload;
+    return spec;
+end $$;
+comment on function drydock._with_payload is 'A job with another payload.';
+
+create or replace function drydock._parse_specs(jobs json) returns drydock.job_spec[]
+language plpgsql as $$
+declare
+    known text[] := array(select json_object_keys(to_json(json_populate_record(null::drydock.job_spec, '{}'))));
+    stranger text;
+    specs drydock.job_spec[];
+begin
+    perform drydock._check_batch(jobs);
+    begin
+        select k.name into stranger from (select json_object_keys(json_array_elements(jobs))) k (name)
+        where k.name <> all(known) limit 1;
+        specs := array(select s from json_populate_recordset(null::drydock.job_spec, jobs) s);
+        if exists (select from unnest(specs) s where s.payload is null) and jobs::text like '%null%' then
+            -- Above, a payload of JSON null was read like a missing one.
+            specs := array(
+                select drydock._with_payload(json_populate_record(null::drydock.job_spec, e.job), e.job -> 'payload')
+                from json_array_elements(jobs) e (job));
+        end if;
+    exception when data_exception then
+        perform drydock._refuse(format('A job cannot be read: %s.', sqlerrm),
+            'Each job is a JSON object with the keys and types of drydock.job_spec.');
+    end;
+    if stranger is not null then
+        perform drydock._refuse(format('A job has the unknown key "%s".', left(stranger, 100)),
+            format('The keys are: %s.', array_to_string(known, ', ')));
+    end if;
+    perform drydock._check_specs(specs);
+    return specs;
+end $$;
+comment on function drydock._parse_specs is 'Reads and checks a JSON array of jobs.';
