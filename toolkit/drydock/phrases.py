@@ -21,3 +21,7 @@ def suggest(name: str, known: Iterable[str], noun: str) -> str:
     if near:
         return f"Did you mean {' or '.join(by_lower_case[match] for match in near)}?"
     return f"Known {noun}s: {listing(by_lower_case.values(), most=30) or 'none'}."
+
+
+def sentence(words: str) -> str:
+    return f"{words[:1].upper()}{words[1:]}."

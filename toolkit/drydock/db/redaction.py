@@ -6,8 +6,8 @@ from urllib.parse import quote
 
 MASK = "***"
 
-_URL_PASSWORD = re.compile(r"""(://[^\s:/@]{0,256}:)(?!\$)[^\s/]{1,1024}(?=@)""")
-_KEYWORD_PASSWORD = re.compile(r"""(password ?= ?)(?!["']?\$)('[^']+'|"[^"]+"|[^\s&'"]+)""", re.IGNORECASE)
+_URL_PASSWORD = re.compile(r"""(://[^\s:/@]{0,256}:)(?![${])[^\s/]{1,1024}(?=@)""")
+_KEYWORD_PASSWORD = re.compile(r"""(password=)(?!["']?[${])('[^']+'|"[^"]+"|[^\s&'"]+)""", re.IGNORECASE)
 
 _secrets: list[str] = []
 

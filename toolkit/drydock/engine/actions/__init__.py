@@ -1,0 +1,1 @@
+"""An action is one small class that knows how to describe, apply, verify and undo itself."""

@@ -1,0 +1,148 @@
+"""The kinds of action. Subclass one as a frozen, keyword-only dataclass whose fields are its arguments."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from enum import Enum, auto
+from typing import ClassVar
+
+from drydock.durations import format_duration
+from drydock.engine.context import Context, Result, StepContext, StepFailure, Undone
+from drydock.targets.model import Check, Feature, Setting, Value, Verdict
+
+_FIRST_PAUSE = 0.01
+
+
+class Role(Enum):
+    """The part that an action plays in a rollout, for lint and for rehearsals."""
+
+    DEPRECATE = auto()
+    DRAIN = auto()
+    DEPLOY = auto()
+    RETIRE = auto()
+    CONFIRM = auto()
+
+
+class Action(ABC):
+    """The class's docstring is its entry in the reference."""
+
+    role: ClassVar[Role | None] = None
+    relies_on_fence: ClassVar[bool] = False
+    """Whether the fences and drains before it are checked again just before it starts."""
+
+    @abstractmethod
+    def describe(self) -> str:
+        """What it does, as an imperative sentence without the full stop."""
+
+    def describe_check(self) -> str:
+        """How it is verified."""
+        return ""
+
+    def describe_undo(self) -> str:
+        """What `abort` does about it."""
+        return "It changes nothing."
+
+    def needs(self) -> set[Feature]:
+        """Preflight refuses a target that lacks one of these."""
+        return set()
+
+    def subjects(self) -> list[str]:
+        """What the run must hold for it."""
+        return [setting.subject for setting in (*self.records(), *self.writes())]
+
+    def records(self) -> Sequence[Setting]:
+        return ()
+
+    def writes(self) -> Mapping[Setting, Value]:
+        """The settings that it sets, as far as its arguments tell."""
+        return {}
+
+    def restores(self) -> str | None:
+        """The step whose recorded values it puts back."""
+        return None
+
+    def preflight(self, ctx: Context) -> list[str]:
+        """Before anything is touched: raise InvalidInputError to refuse the run, or return warnings."""
+        return []
+
+    def preview(self, ctx: Context) -> str:
+        """A few words on the live state that it would act on."""
+        return ""
+
+    @abstractmethod
+    def execute(self, ctx: StepContext) -> None:
+        """End with `ctx.finish`, or raise StepFailure. After a crash it is called again."""
+
+    def still_holds(self, ctx: Context) -> Check | None:
+        """For a drain: whether what it established is still so."""
+        return None
+
+    def undo(self, ctx: StepContext) -> None:  # noqa: B027
+        """End with `ctx.finish_undo` if there is anything to say. Settings are restored by the engine afterwards."""
+
+
+class DatabaseAction(Action):
+    """Its change, its verification and its journal entry commit together, so it happens once or not at all."""
+
+    @abstractmethod
+    def apply(self, ctx: StepContext) -> Result: ...
+
+    @abstractmethod
+    def verify(self, ctx: StepContext, result: Result) -> Check:
+        """Read back what `apply` did. Unless this passes, it is rolled back."""
+
+    def revert(self, ctx: StepContext) -> Undone | None:
+        """Undo a finished step, in one transaction with its journal entry."""
+        return None
+
+    def execute(self, ctx: StepContext) -> None:
+        with ctx.transaction():
+            result = self.apply(ctx)
+            check = self.verify(ctx, result)
+            if not check.passed:
+                raise StepFailure(f"{check.summary} The step was rolled back.", check.details)
+            ctx.finish(result)
+            ctx.underway()
+
+    def undo(self, ctx: StepContext) -> None:
+        with ctx.transaction():
+            if ctx.record.status == "done" and (undone := self.revert(ctx)):
+                ctx.finish_undo(undone)
+
+
+class Checking(Action):
+    """Only looks, until its check passes or its patience ends. It can also stand under `preflight`."""
+
+    @abstractmethod
+    def check(self, ctx: Context) -> Check:
+        """Called in a read-only transaction."""
+
+    def patience(self) -> timedelta:
+        return timedelta(0)
+
+    def before_each_look(self, ctx: StepContext) -> None:
+        """Called outside any transaction."""
+
+    def diagnose(self, ctx: Context) -> Sequence[str]:
+        """More lines for the operator, once the check has failed."""
+        return ()
+
+    def execute(self, ctx: StepContext) -> None:
+        deadline = time.monotonic() + self.patience().total_seconds()
+        pause = _FIRST_PAUSE
+        ctx.underway()
+        while True:
+            self.before_each_look(ctx)
+            with ctx.session.reading():
+                check = self.check(ctx)
+            if check.passed:
+                ctx.finish(Result(check.summary, skipped=check.verdict is Verdict.NOT_APPLICABLE))
+                return
+            if check.final or time.monotonic() >= deadline:
+                timed_out = self.patience() and not check.final
+                waited = f"Timed out after {format_duration(self.patience())}. " if timed_out else ""
+                raise StepFailure(waited + check.summary, (*check.details, *self.diagnose(ctx)))
+            ctx.progress(check)
+            time.sleep(max(min(pause, deadline - time.monotonic()), 0))
+            pause = min(pause * 1.2, ctx.options.poll_interval)

@@ -1,0 +1,35 @@
+"""Actions by name: the built-in ones, and other packages' from the `drydock.actions` entry points."""
+
+from functools import cache
+from importlib.metadata import entry_points
+
+from drydock.db.errors import ConfigurationError
+from drydock.engine.actions import approval, commands, queries, state, workers
+from drydock.engine.actions.base import Action
+
+BUILT_IN: dict[str, type[Action]] = {
+    "record": state.Record,
+    "set_enabled": state.SetEnabled,
+    "set_paused": state.SetPaused,
+    "restore": state.Restore,
+    "deprecate": workers.Deprecate,
+    "drain": workers.Drain,
+    "retire": workers.Retire,
+    "confirm": workers.Confirm,
+    "deploy": commands.Deploy,
+    "shell": commands.Shell,
+    "sql": queries.RunSql,
+    "wait": queries.Wait,
+    "assert": queries.Assert,
+    "approve": approval.Approve,
+}
+
+
+@cache
+def known_actions() -> dict[str, type[Action]]:
+    actions = dict(BUILT_IN)
+    for entry in entry_points(group="drydock.actions"):
+        if entry.name in actions:
+            raise ConfigurationError(f"{entry.value} registers the action {entry.name}, which exists.", "Rename it.")
+        actions[entry.name] = entry.load()
+    return actions

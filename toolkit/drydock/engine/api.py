@@ -1,0 +1,180 @@
+"""Run, resume and abort a runbook from a program. The command line does nothing else."""
+
+from collections.abc import Collection, Sequence
+from pathlib import Path
+from typing import Literal
+
+from drydock.db.errors import InvalidInputError, translated_errors
+from drydock.db.identity import current_actor
+from drydock.engine import recipes
+from drydock.engine.context import Options
+from drydock.engine.events import Notice
+from drydock.engine.executor import Executor
+from drydock.engine.history import Run, StepRecord
+from drydock.engine.journal import Journal
+from drydock.engine.lease import await_silence
+from drydock.engine.lint import lint_plan
+from drydock.engine.loader import load_runbook
+from drydock.engine.model import Runbook
+from drydock.engine.operator import Operator, Preview, PreviewedStep
+from drydock.engine.outcome import Outcome
+from drydock.engine.params import Given
+from drydock.engine.plan import Plan
+from drydock.engine.preflight import run_preflight
+from drydock.engine.problems import RunbookError
+from drydock.engine.session import Session
+from drydock.phrases import suggest
+from drydock.targets.registry import DEFAULT_TARGET, find_target
+
+_DEFAULTS = Options()
+
+
+class ConsentError(InvalidInputError):
+    """The operator did not agree to the plan."""
+
+
+def preview(
+    runbook: str | Path, params: Given | None = None, *, dsn: str | None = None, target: str = DEFAULT_TARGET
+) -> Preview:
+    """A dry run: lint, preflight and the plan against live state. It changes nothing."""
+    plan = _checked_plan(runbook, params or {}, target, lint=True)
+    with translated_errors(), Session(dsn, target) as session:
+        pinned = recipes.pin_params(plan, session.target)
+        return run_preflight(session, recipes.plan_for(plan.runbook, pinned, session.target))
+
+
+def run(
+    runbook: str | Path | Runbook,
+    params: Given | None = None,
+    *,
+    operator: Operator,
+    dsn: str | None = None,
+    target: str = DEFAULT_TARGET,
+    options: Options = _DEFAULTS,
+    lint: bool = True,
+) -> Outcome:
+    """Raises a DrydockError if the run is refused. Once it has started, the outcome says how it ended."""
+    plan = _checked_plan(runbook, params or {}, target, lint=lint)
+    with translated_errors(), Session(dsn, target) as session:
+        pinned = recipes.pin_params(plan, session.target)
+        plan = recipes.plan_for(plan.runbook, pinned, session.target)
+        _require_consent(session, operator, run_preflight(session, plan))
+        if not operator.yes:
+            # A person may have taken a while to answer, and another run may have come and gone meanwhile.
+            run_preflight(session, plan)
+        recipe = recipes.make_recipe(plan.runbook, pinned)
+        outline = [(step.id, step.step.action, step.describe()) for step in plan.steps]
+        name, actor = plan.runbook.name, options.actor or current_actor()
+        journal = Journal.begin(session, name, recipe, outline, plan.subjects(), actor, options.lease)
+        return Executor(journal, name, plan, operator, options, recipe.folder).run()
+
+
+def resume(
+    run_id: int | None = None,
+    params: Given | None = None,
+    *,
+    operator: Operator,
+    dsn: str | None = None,
+    options: Options = _DEFAULTS,
+    as_recorded: bool = False,
+) -> Outcome:
+    """Finish an open run, from any machine. `params` may change durations and commands."""
+    with translated_errors(), Session(dsn) as session:
+        found = _idle_run(session, run_id, operator)
+        if found.status == "aborting":
+            raise InvalidInputError(
+                f"Run {found.id} is half undone, so it cannot be resumed.", f"Finish that: drydock abort {found.id}"
+            )
+        recipe = session.history.recipe(found.id)
+        runbook = recipes.runbook_to_resume(found, recipe, as_recorded)
+        plan = recipes.replan(runbook, recipe, params or {}, session.target)
+        records = session.history.steps(found.id)
+        _require_same_steps(found, plan, records)
+        planned = {step.id: step for step in plan.steps}
+        steps = tuple(
+            PreviewedStep(record.id, planned[record.id].describe(), planned[record.id].step.why, _progress(record))
+            for record in records
+        )
+        _require_consent(session, operator, _preview_of(session, "resume", found, steps))
+        actor = options.actor or current_actor()
+        journal = Journal.take_over(session, found.id, aborting=False, actor=actor, lease_seconds=options.lease)
+        if params:
+            journal.change_params(recipes.with_params(recipe, params), params)
+        return Executor(journal, found.runbook, plan, operator, options, recipe.folder).run()
+
+
+def abort(
+    run_id: int | None = None,
+    params: Given | None = None,
+    *,
+    operator: Operator,
+    dsn: str | None = None,
+    options: Options = _DEFAULTS,
+    skip: Collection[str] = (),
+) -> Outcome:
+    """Undo an open run, last step first, then restore the recorded values. `skip` names steps to leave as they are."""
+    with translated_errors(), Session(dsn) as session:
+        found = _idle_run(session, run_id, operator)
+        recipe = session.history.recipe(found.id)
+        runbook = recipes.runbook_to_abort(recipe)
+        plan = runbook and recipes.replan(runbook, recipe, params or {}, session.target)
+        records = session.history.steps(found.id)
+        for step_id in set(skip) - {record.id for record in records}:
+            raise InvalidInputError(
+                f"The run has no step {step_id}.", suggest(step_id, (r.id for r in records), "step")
+            )
+        undos = {step.id: action.describe_undo() for step, action in plan.known_actions()} if plan else {}
+        steps = tuple(
+            PreviewedStep(record.id, undos.get(record.id, "Undo it, if it has an undo."), "", _progress(record))
+            for record in reversed(records)
+            if record.started_at
+        )
+        _require_consent(session, operator, _preview_of(session, "abort", found, steps))
+        actor = options.actor or current_actor()
+        journal = Journal.take_over(session, found.id, aborting=True, actor=actor, lease_seconds=options.lease)
+        return Executor(journal, found.runbook, plan, operator, options, recipe.folder).abort(skip)
+
+
+def _checked_plan(runbook: str | Path | Runbook, params: Given, target: str, *, lint: bool) -> Plan:
+    loaded = runbook if isinstance(runbook, Runbook) else load_runbook(runbook)
+    plan = recipes.plan_for(loaded, params, find_target(target))
+    if lint and (problems := lint_plan(plan)):
+        raise RunbookError(problems)
+    recipes.require_secrets(plan)
+    return plan
+
+
+def _idle_run(session: Session, run_id: int | None, operator: Operator) -> Run:
+    found = session.history.open_run(run_id)
+    session.use_target(found.target)
+    if found.executor:
+        operator.notify(Notice(f"Run {found.id} was last executed by {found.executor}. Checking that it has gone."))
+        await_silence(session.conn, found.id)
+    return session.history.open_run(found.id)
+
+
+def _require_same_steps(found: Run, plan: Plan, records: Sequence[StepRecord]) -> None:
+    if [step.id for step in plan.steps] != [record.id for record in records]:
+        raise InvalidInputError(
+            f"These parameters give run {found.id} other steps than it started with.",
+            f"Resume with the same ones, or undo the run: drydock abort {found.id}",
+        )
+
+
+def _progress(record: StepRecord) -> str:
+    return "" if record.status == "pending" else "interrupted" if record.status == "started" else record.status
+
+
+def _preview_of(
+    session: Session, verb: Literal["resume", "abort"], found: Run, steps: tuple[PreviewedStep, ...]
+) -> Preview:
+    summary = f"Started by {found.started_by} at {found.started_at:%Y-%m-%d %H:%M:%S %Z}."
+    return Preview(verb, found.runbook, summary, session.database, found.target, steps, run_id=found.id)
+
+
+def _require_consent(session: Session, operator: Operator, plan: Preview) -> None:
+    if not operator.consent(plan):
+        raise ConsentError(
+            "Nothing was changed, because the plan was not agreed to.", "To agree in advance, add --yes."
+        )
+    session.revive()

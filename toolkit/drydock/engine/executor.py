@@ -1,0 +1,192 @@
+"""Takes a run forward, step by step, or back."""
+
+import time
+from collections.abc import Callable, Collection
+from dataclasses import replace
+
+import psycopg
+
+from drydock.db.errors import DrydockError
+from drydock.engine.actions.base import Action
+from drydock.engine.actions.state import check_values, spell
+from drydock.phrases import sentence
+from drydock.engine.context import Options, Result, StepContext, StepFailure, Undone
+from drydock.engine.events import Notice, RunBegan, StepEnded, StepStarted
+from drydock.engine.guard import require_fences_hold
+from drydock.engine.history import StepRecord
+from drydock.engine.journal import Journal
+from drydock.engine.lease import LeaseLostError
+from drydock.engine.operator import Operator
+from drydock.engine.outcome import Failure, Outcome
+from drydock.engine.plan import Plan, PlannedStep
+from drydock.engine.settings import ConflictError
+from drydock.engine.stopping import describe_state, explain, stop_run
+
+_RESTORE = StepRecord("abort", "restore", "Restore the recorded values", "pending", None, None, "", {}, {})
+
+
+class Executor:
+    def __init__(
+        self, journal: Journal, name: str, plan: Plan | None, operator: Operator, options: Options, folder: str
+    ) -> None:
+        """Without a plan it can still abort, by restoring the recorded values."""
+        self._journal = journal
+        self._history = lambda: journal.session.history
+        self._name = name
+        self._guidance = plan.runbook.if_wrong if plan else ""
+        self._steps = {step.id: step for step in plan.steps} if plan else {}
+        self._operator = operator
+        self._context = lambda record: StepContext(journal, record, operator, options, folder)
+        self._current: str | None = None
+        self._aborting = False
+
+    def run(self) -> Outcome:
+        return self._guarded(self._forward)
+
+    def abort(self, skip: Collection[str] = ()) -> Outcome:
+        return self._guarded(lambda: self._backward(skip))
+
+    def _guarded(self, work: Callable[[], Outcome]) -> Outcome:
+        with self._journal.lease:
+            try:
+                return work()
+            except LeaseLostError:
+                raise
+            except (DrydockError, psycopg.Error, KeyboardInterrupt) as error:
+                return self._stop(error)
+            except Exception as error:
+                self._stop(error)
+                raise
+
+    def _stop(self, error: BaseException) -> Outcome:
+        step = self._steps.get(self._current or "")
+        guidance = "" if self._aborting else (step and step.step.if_wrong) or self._guidance
+        failure = explain(error, self._current, guidance)
+        return stop_run(self._journal, self._name, failure, aborting=self._aborting)
+
+    def _forward(self) -> Outcome:
+        self._operator.notify(RunBegan(self._journal.run_id, self._name, tuple(self._steps)))
+        if self._history().run(self._journal.run_id).status == "aborting":
+            self._aborting = True
+            raise StepFailure("Someone has begun to abort the run, so it cannot be resumed.")
+        while record := next((record for record in self._records() if not record.is_finished), None):
+            self._current = record.id
+            try:
+                self._advance(self._steps[record.id], record)
+            except StepFailure as failure:
+                if self._steps[record.id].step.on_failure == "stop":
+                    raise
+                if self._steps[record.id].step.on_failure == "abort":
+                    return self._roll_back(explain(failure, record.id, self._steps[record.id].step.if_wrong))
+                self._pass_over(record, failure)
+        self._current = None
+        return self._close("succeeded")
+
+    def _advance(self, step: PlannedStep, record: StepRecord) -> None:
+        ctx = self._context(record)
+        self._operator.notify(StepStarted(step.id, step.describe()))
+        if not step.is_due(self._results()):
+            self._timed(ctx, lambda: ctx.finish(Result("Its condition is false.", skipped=True)))
+            return
+        action = step.bind(self._results())
+        if action.relies_on_fence:
+            require_fences_hold(ctx, self._done_before(step.id))
+        with ctx.transaction():
+            self._journal.hold_subjects(action.subjects())
+            self._journal.start_step(step.id, action.describe())
+        self._timed(ctx, lambda: action.execute(ctx))
+        if not ctx.ending:
+            raise DrydockError(f"The action {step.step.action} returned without calling ctx.finish.")
+
+    def _pass_over(self, record: StepRecord, failure: StepFailure) -> None:
+        summary = f"Warning: {failure.message}"
+        self._journal.end_step(record.id, "skipped", summary, details=failure.details)
+        self._operator.notify(StepEnded(record.id, "skipped", summary, 0))
+        for line in failure.details:
+            self._operator.notify(Notice(line))
+
+    def _roll_back(self, failure: Failure) -> Outcome:
+        assert failure.step_id
+        with self._journal.transaction():
+            self._journal.end_step(failure.step_id, "failed", failure.message, details=failure.details)
+            self._journal.begin_abort()
+        self._operator.notify(StepEnded(failure.step_id, "failed", failure.message, 0))
+        return replace(self._backward(()), failure=failure)
+
+    def _backward(self, skip: Collection[str]) -> Outcome:
+        self._aborting = True
+        records = self._records()
+        self._operator.notify(RunBegan(self._journal.run_id, self._name, tuple(r.id for r in records), aborting=True))
+        # Fences come down last, so that undo commands run behind them.
+        for record in reversed(records):
+            if record.started_at and record.status not in ("undone", "not undone"):
+                self._current = record.id
+                self._undo(record, skip)
+        self._current = None
+        ctx = self._context(_RESTORE)
+        self._timed(ctx, lambda: self._restore_all(ctx))
+        return self._close("aborted")
+
+    def _undo(self, record: StepRecord, skip: Collection[str]) -> None:
+        ctx = self._context(record)
+        if record.id in skip:
+            self._timed(ctx, lambda: ctx.finish_undo(Undone(f"Its undo was skipped by {ctx.journal.actor}.", False)))
+        elif record.id not in self._steps:
+            self._timed(ctx, lambda: ctx.finish_undo(Undone("Its runbook cannot be loaded here.", complete=False)))
+        else:
+            self._timed(ctx, lambda: self._steps[record.id].bind(self._results()).undo(ctx))
+
+    def _restore_all(self, ctx: StepContext) -> None:
+        with ctx.transaction():
+            changed = ctx.settings.restore(list(ctx.recorded()))
+            originals = {setting: each.original for setting, each in ctx.recorded().items() if setting in changed}
+            if not (check := check_values(ctx, originals)).passed:
+                raise StepFailure(check.summary)
+        ctx.ending = "undone", sentence(spell(originals, "is back to")) if changed else "No value had to be put back."
+
+    def _timed(self, ctx: StepContext, work: Callable[[], None]) -> None:
+        """Do the work, again after each conflict that the operator settles, and report how the step ended."""
+        began = time.monotonic()
+        while True:
+            try:
+                work()
+                break
+            except ConflictError as error:
+                self._settle(ctx, error)
+        if ctx.ending:
+            self._operator.notify(StepEnded(ctx.step_id, *ctx.ending, time.monotonic() - began))
+
+    def _settle(self, ctx: StepContext, error: ConflictError) -> None:
+        recorded = ctx.recorded()
+        for conflict in error.conflicts:
+            # An abort must be able to end the run, and leaving the other change alone is always safe.
+            answer = self._operator.settle_conflict(conflict) or ("keep" if self._aborting else None)
+            ctx.session.revive()
+            if answer == "overwrite":
+                ctx.settings.overrule(conflict)
+            elif answer == "keep" and not recorded[conflict.setting].released:
+                ctx.settings.release(conflict.setting, f"it was set so {conflict.found.attribution()}")
+            else:
+                raise error
+
+    def _close(self, status: str) -> Outcome:
+        not_undone = tuple(
+            f"{record.id}: {record.summary}" for record in self._records() if record.status == "not undone"
+        )
+        state = describe_state(self._journal)
+        self._journal.close(status)
+        return Outcome(
+            self._journal.run_id, self._name, "aborted" if self._aborting else "succeeded", state, not_undone
+        )
+
+    def _records(self) -> list[StepRecord]:
+        return self._history().steps(self._journal.run_id)
+
+    def _results(self) -> dict[str, dict[str, object]]:
+        return {record.id: record.output for record in self._records()}
+
+    def _done_before(self, step_id: str) -> list[tuple[str, Action]]:
+        records = self._records()
+        results = {record.id: record.output for record in records}
+        earlier = records[: list(results).index(step_id)]
+        return [(record.id, self._steps[record.id].bind(results)) for record in earlier if record.status == "done"]

@@ -1,0 +1,51 @@
+"""Checks again, just before a step that depends on them, that the run's fences are up and its drains still hold."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from drydock.engine.actions.base import Action, Role
+from drydock.engine.actions.state import check_values, is_within
+from drydock.engine.context import StepContext, StepFailure
+from drydock.targets.model import Setting, Value
+
+Done = tuple[str, Action]
+"""A finished step's id and action."""
+
+
+@dataclass
+class _Standing:
+    fences: dict[Setting, Value] = field(default_factory=dict)
+    steps: list[Done] = field(default_factory=list)
+    """The fences, deprecations and drains that would have to be done again."""
+
+
+def require_fences_hold(ctx: StepContext, done: Sequence[Done]) -> None:
+    standing = _standing(ctx, done)
+    if not standing.fences:
+        return
+    with ctx.session.reading():
+        checks = [check_values(ctx, standing.fences), *(action.still_holds(ctx) for _, action in standing.steps)]
+    if broken := next((check for check in checks if check and not check.passed), None):
+        step_ids = [step_id for step_id, _ in standing.steps]
+        ctx.journal.rewind(step_ids)
+        raise StepFailure(
+            f"It was not started, because what it relies on is no longer so. {broken.summary}",
+            broken.details,
+            f"Resuming does these steps again first: {', '.join(step_ids)}.",
+        )
+
+
+def _standing(ctx: StepContext, done: Sequence[Done]) -> _Standing:
+    recorded = ctx.recorded()
+    standing = _Standing()
+    for step_id, action in done:
+        raised = {setting: value for setting, value in action.writes().items() if setting.blocks_claims(value)}
+        source = action.restores()
+        lifted = {s for s in standing.fences if source and is_within(recorded[s].recorded_by, source)}
+        lifted |= action.writes().keys() & standing.fences.keys() - raised.keys()
+        standing.fences = {s: value for s, value in standing.fences.items() if s not in lifted} | raised
+        freed = {setting.subject for setting in lifted}
+        standing.steps = [each for each in standing.steps if freed.isdisjoint(each[1].subjects())]
+        if raised or (standing.fences and action.role in (Role.DEPRECATE, Role.DRAIN)):
+            standing.steps.append((step_id, action))
+    return standing

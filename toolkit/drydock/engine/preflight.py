@@ -1,0 +1,59 @@
+"""Looks at the live database before a run, changes nothing, and refuses what cannot work."""
+
+from drydock.db.errors import DrydockError, InvalidInputError
+from drydock.engine.actions.base import Checking
+from drydock.engine.context import Context
+from drydock.engine.operator import Preview, PreviewedStep
+from drydock.engine.plan import Plan, PlannedStep
+from drydock.engine.session import Session
+from drydock.engine.subjects import require_free
+
+
+class PreflightError(DrydockError):
+    """A check that the runbook asks for did not pass."""
+
+
+def run_preflight(session: Session, plan: Plan) -> Preview:
+    with session.reading():
+        ctx = Context(session)
+        require_free(session.conn, ctx.target.name, plan.subjects())
+        warnings = []
+        for step, action in plan.known_actions():
+            for feature in sorted(action.needs() - ctx.target.features):
+                raise InvalidInputError(
+                    f"Step {step.id} cannot be done on {ctx.target.name}, which has no {feature}.",
+                    "Nothing was changed. Use a runbook without that step.",
+                )
+            warnings += action.preflight(ctx)
+        for step in plan.preflight:
+            warnings += _run_check(ctx, step)
+        steps = tuple(PreviewedStep(s.id, s.describe(), s.step.why, _state_now(ctx, s)) for s in plan.steps)
+    runbook = plan.runbook
+    return Preview(
+        "run", runbook.name, runbook.summary, session.database, ctx.target.name, steps, tuple(dict.fromkeys(warnings))
+    )
+
+
+def _run_check(ctx: Context, step: PlannedStep) -> list[str]:
+    if step.ruled_out:
+        return []
+    action = step.bind(None)
+    assert isinstance(action, Checking)
+    if lacking := sorted(action.needs() - ctx.target.features):
+        return [f"The check {step.id} is not applicable: {ctx.target.name} has no {lacking[0]}."]
+    warnings = action.preflight(ctx)
+    check = action.check(ctx)
+    if check.passed:
+        return warnings
+    finding = "\n  ".join((check.summary, *check.details))
+    if step.step.on_failure == "warn":
+        return [*warnings, finding]
+    raise PreflightError(
+        f"The preflight check {step.id} did not pass. {finding}", f"Nothing was changed. {step.step.if_wrong}".strip()
+    )
+
+
+def _state_now(ctx: Context, step: PlannedStep) -> str:
+    if step.ruled_out:
+        return "skipped: its condition is false"
+    return step.action.preview(ctx) if step.action else ""

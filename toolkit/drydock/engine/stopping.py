@@ -1,0 +1,83 @@
+"""Leaves a run that cannot go on in a known state, and says what that state is."""
+
+from dataclasses import replace
+
+import psycopg
+
+from drydock.db.errors import DrydockError, translate
+from drydock.engine.actions.commands import DOUBT_CHOICES
+from drydock.engine.context import StepFailure
+from drydock.engine.journal import LOCK_TIMEOUT, Journal
+from drydock.engine.lease import LeaseLostError
+from drydock.engine.outcome import Failure, Outcome
+from drydock.engine.settings import ConflictError
+
+_CONFLICT_CHOICES = {"--changed keep": "To leave their value", "--changed overwrite": "To replace it"}
+
+
+def explain(error: BaseException, step_id: str | None, guidance: str) -> Failure:
+    if isinstance(error, psycopg.errors.LockNotAvailable):
+        remedy = "Find the holder with: select * from pg_stat_activity where xact_start < now() - interval '15s'"
+        return Failure(
+            step_id, f"Another transaction kept a lock for {LOCK_TIMEOUT}s; the step was rolled back.", (), remedy
+        )
+    if isinstance(error, psycopg.Error):
+        error = translate(error)
+    if isinstance(error, KeyboardInterrupt):
+        return Failure(step_id, "Interrupted.")
+    if isinstance(error, ConflictError):
+        return Failure(step_id, error.message, choices=_CONFLICT_CHOICES)
+    if isinstance(error, StepFailure):
+        return Failure(step_id, error.message, error.details, error.remedy, guidance, error.choices)
+    if isinstance(error, DrydockError):
+        return Failure(step_id, error.message, (), error.remedy)
+    return Failure(step_id, f"The action raised {error!r}.")
+
+
+def stop_run(journal: Journal, name: str, failure: Failure, *, aborting: bool) -> Outcome:
+    """Journal the failure and let go of the run, if the database can still be reached."""
+    outcome = Outcome(journal.run_id, name, "aborting" if aborting else "stopped", failure=failure)
+    try:
+        journal.session.reconnect()
+        run = journal.session.history.run(journal.run_id)
+        if run.status in ("succeeded", "aborted") and journal.closed_it:
+            return Outcome(run.id, name, run.status, describe_state(journal))
+        steps = journal.session.history.steps(journal.run_id)
+        record = next((step for step in steps if step.id == failure.step_id), None)
+        with journal.transaction():
+            # A step whose commit went through just before the interruption is done, and must not be done again.
+            if record and not aborting and not record.is_finished:
+                journal.end_step(record.id, "failed", failure.message, details=failure.details)
+            journal.stop(failure.message)
+        attempt = (
+            record.memo.get("undo" if aborting else "command")
+            if record and (aborting or not record.is_finished)
+            else None
+        )
+        if attempt and attempt["exit"] is None and not failure.choices:
+            failure = replace(failure, message=f"{failure.message} Its command is in doubt.", choices=DOUBT_CHOICES)
+        return replace(outcome, state=describe_state(journal), failure=failure)
+    except LeaseLostError:
+        raise
+    except (DrydockError, psycopg.Error, KeyboardInterrupt):
+        unknown = "Unknown, because the database could not be asked. Any fence that the run put up is still up."
+        return replace(outcome, state=(unknown,))
+
+
+def describe_state(journal: Journal) -> tuple[str, ...]:
+    recorded = journal.session.history.settings(journal.run_id)
+    if not recorded:
+        return ()
+    found = journal.session.target.read([each.setting for each in recorded])
+    lines = []
+    for each in recorded:
+        setting = each.setting
+        now = found[setting]
+        if now.value == each.original:
+            how = "as it was found"
+        elif now.revision == each.revision and not each.released:
+            how = f"set by this run; it was found {setting.spell(each.original)}"
+        else:
+            how = f"set {now.attribution()}; it was found {setting.spell(each.original)}"
+        lines.append(f"{setting} is {setting.spell(now.value)} ({how})")
+    return tuple(lines)

@@ -1,0 +1,110 @@
+"""The interface between the engine and a queue system."""
+
+import shlex
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import Any, ClassVar
+
+from drydock.db.connect import Connection
+from drydock.db.errors import InvalidInputError
+from drydock.durations import format_duration
+from drydock.phrases import count, suggest
+from drydock.targets.model import Check, Feature, Function, Queue, Reading, Setting, Value, Version, Worker
+
+Deprecation = dict[str, Any]
+"""What `deprecate` leaves for `drained`, as JSON for the journal. `workers` lists the workers' ids."""
+
+
+class Target(ABC):
+    """Works on the caller's connection and never commits, so a change and its journal entry commit together.
+
+    Sequence arguments are never empty unless a method says so. Methods that only look must work in a read-only
+    transaction.
+    """
+
+    name: ClassVar[str]
+    features: ClassVar[frozenset[Feature]]
+    install_command: ClassVar[str]
+
+    def __init__(self, conn: Connection) -> None:
+        self.conn = conn
+
+    @abstractmethod
+    def require_installed(self) -> None:
+        """Raise IncompatibleSchemaError unless the queue system is there, in a supported version."""
+
+    @abstractmethod
+    def functions(self) -> list[Function]: ...
+
+    @abstractmethod
+    def workers(self, functions: Sequence[str] | None = None) -> list[Worker]: ...
+
+    @abstractmethod
+    def queues(self) -> list[Queue]: ...
+
+    def versions(self, functions: Sequence[str] | None = None) -> list[Version]:
+        """Every label that the functions have had. Empty without Feature.VERSIONS."""
+        return []
+
+    def queue_names(self) -> list[str]:
+        return [queue.name for queue in self.queues()]
+
+    @abstractmethod
+    def read(self, settings: Sequence[Setting], *, lock: bool = False) -> dict[Setting, Reading]:
+        """All in one snapshot. With `lock`, nobody else can change them until the transaction ends."""
+
+    @abstractmethod
+    def write(self, values: Mapping[Setting, Value], actor: str, reason: str) -> None:
+        """Once the transaction commits, no claim that the new values forbid may commit."""
+
+    @abstractmethod
+    def deprecate(self, functions: Sequence[str], *, only: str | None = None, spare: str | None = None) -> Deprecation:
+        """Tell the present workers to finish and exit: all, `only` one version's, or all but the one to `spare`."""
+
+    @abstractmethod
+    def drained(self, functions: Sequence[str], deprecations: Sequence[Deprecation]) -> Check:
+        """Whether no handler is running. Of a function that is not fenced, only deprecated workers count, if any."""
+
+    def queues_drained(self, queues: Sequence[str]) -> Check:
+        """Whether no job of these queues is running. Needs Feature.PAUSING."""
+        raise NotImplementedError
+
+    def assist_drain(self, functions: Sequence[str], queues: Sequence[str]) -> None:  # noqa: B027
+        """Called before each look at a drain, to do what the stopped workers no longer can. Either may be empty."""
+
+    @abstractmethod
+    def confirmed(self, function: str, version: str | None, heard_since: datetime) -> Check:
+        """Whether the function has a live worker of the new code that was heard from since then."""
+
+    def expand_functions(self, names: Iterable[str]) -> list[str]:
+        """The functions that an operator means by these names."""
+        return list(names)
+
+    def how_to_enable(self, function: str) -> str:
+        target = "" if self.name == "native" else f" --target {self.name}"
+        return f"drydock function enable {shlex.quote(function)}{target}"
+
+    def require_functions(self, names: Iterable[str]) -> None:
+        known = [function.name for function in self.functions()]
+        for name in names:
+            if name not in known:
+                remedy = suggest(name, known, "function") if known else "A function exists once a worker has started."
+                raise InvalidInputError(f"There is no worker function named {name}.", remedy)
+
+    def require_label(self, version: str) -> None:  # noqa: B027
+        """Refuse a label that no worker could report."""
+
+    def require_queues(self, names: Iterable[str]) -> None:
+        known = self.queue_names()
+        for name in names:
+            if name not in known:
+                raise InvalidInputError(f"There is no queue named {name}.", suggest(name, known, "queue"))
+
+    def diagnose(self, functions: Sequence[str]) -> list[str]:
+        """Lines that help an operator see why workers did not drain or did not come back."""
+        return [
+            f"worker {worker.name} ({' '.join(filter(None, (worker.function, worker.version)))}) is {worker.state}: "
+            f"last heard {format_duration(worker.heartbeat_age)} ago, {count(worker.running, 'job')} running"
+            for worker in self.workers(functions)
+        ]

@@ -1,0 +1,170 @@
+"""What the engine knows about any queue system."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from typing import Literal, Self
+
+Value = bool | float | None
+Field = Literal["enabled", "retired", "share", "paused"]
+
+
+class Feature(StrEnum):
+    """What a target may lack. The value completes "this target has no ..."."""
+
+    VERSIONS = "version labels"
+    PAUSING = "way to pause a queue"
+    CLAIM_SHARES = "way to share claims between versions"
+    JOB_OPERATIONS = "operations on single jobs"
+
+
+class Verdict(StrEnum):
+    PASS = "pass"
+    FAIL = "fail"
+    UNKNOWN = "unknown"
+    NOT_APPLICABLE = "not applicable"
+
+
+@dataclass(frozen=True)
+class Check:
+    """One look at the database. Only PASS and NOT_APPLICABLE let a run go on."""
+
+    verdict: Verdict
+    summary: str
+    details: tuple[str, ...] = ()
+    """The rows behind a verdict, a line each."""
+    remaining: int | None = None
+    """How many things are still awaited, for a progress bar."""
+    final: bool = False
+    """Waiting cannot change the verdict."""
+
+    @property
+    def passed(self) -> bool:
+        return self.verdict in (Verdict.PASS, Verdict.NOT_APPLICABLE)
+
+    @classmethod
+    def that(cls, condition: bool, holds: str, otherwise: str) -> Self:
+        return cls(Verdict.PASS, holds) if condition else cls(Verdict.FAIL, otherwise)
+
+    @classmethod
+    def worst(cls, checks: Sequence[Self]) -> Self:
+        """One verdict for several."""
+        order = [Verdict.FAIL, Verdict.UNKNOWN, Verdict.PASS, Verdict.NOT_APPLICABLE]
+        shown = [check for check in checks if not check.passed] or checks
+        remaining = [check.remaining for check in shown if check.remaining is not None]
+        return cls(
+            min((check.verdict for check in shown), key=order.index),
+            " ".join(check.summary for check in shown),
+            tuple(line for check in shown for line in check.details),
+            sum(remaining) if remaining else None,
+            any(check.final for check in shown),
+        )
+
+
+@dataclass(frozen=True, order=True)
+class Setting:
+    """One value of operator state, which a run can record, change and restore."""
+
+    field: Field
+    name: str
+    """The queue for `paused`, otherwise the function."""
+    version: str = ""
+    """The label, for `retired` and `share`."""
+
+    @property
+    def subject(self) -> str:
+        return queue_subject(self.name) if self.field == "paused" else function_subject(self.name)
+
+    def __str__(self) -> str:
+        return f"{self.subject} version {self.version}" if self.version else self.subject
+
+    def spell(self, value: Value) -> str:
+        """The value as a word that follows "is"."""
+        if self.field == "share":
+            return "unrestricted" if value is None else f"at {value:.0%} of claims"
+        if self.field == "enabled":
+            return "enabled" if value else "disabled"
+        return self.field if value else f"not {self.field}"
+
+    def blocks_claims(self, value: Value) -> bool:
+        """Whether this value is a fence or a pause."""
+        return (self.field == "enabled" and not value) or (self.field == "paused" and bool(value))
+
+
+def function_subject(name: str) -> str:
+    return f"function {name}"
+
+
+def queue_subject(name: str) -> str:
+    return f"queue {name}"
+
+
+@dataclass(frozen=True)
+class Reading:
+    value: Value
+    revision: str
+    """Changes with every write, whoever makes it and whatever the value."""
+    changed_by: str | None = None
+    changed_at: datetime | None = None
+    reason: str | None = None
+
+    def attribution(self) -> str:
+        """Who, when and why, as far as the target knows."""
+        who = f"by {self.changed_by or 'someone else'}"
+        when = f" at {self.changed_at:%Y-%m-%d %H:%M:%S %Z}" if self.changed_at else ""
+        return who + when + (f" ({self.reason})" if self.reason else "")
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    enabled: bool
+    changed_by: str | None = None
+    changed_at: datetime | None = None
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Version:
+    function: str
+    label: str
+    retired: bool
+    share: float | None
+    last_started_at: datetime | None
+    kinds: tuple[str, ...]
+    queues: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Worker:
+    """A worker that has not said that it stopped."""
+
+    id: str
+    name: str
+    function: str
+    version: str | None
+    state: Literal["active", "fenced", "deprecated", "retired", "silent"]
+    queues: tuple[str, ...]
+    started_at: datetime
+    heartbeat_age: float
+    """Seconds, on the database's clock."""
+    running: int
+    polling: bool = False
+    """Notifications do not reach it."""
+
+    @property
+    def alive(self) -> bool:
+        """Whether it claims, or would if its function were enabled."""
+        return self.state in ("active", "fenced")
+
+
+@dataclass(frozen=True)
+class Queue:
+    name: str
+    counts: dict[str, int]
+    """Jobs by status."""
+    paused: bool = False
+    changed_by: str | None = None
+    changed_at: datetime | None = None
+    reason: str | None = None

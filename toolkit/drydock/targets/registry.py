@@ -1,0 +1,17 @@
+"""Finds a target by name. Drydock's own are registered like any other package's."""
+
+from importlib.metadata import entry_points
+
+from drydock.db.errors import InvalidInputError
+from drydock.phrases import suggest
+from drydock.targets.base import Target
+
+DEFAULT_TARGET = "native"
+
+
+def find_target(name: str) -> type[Target]:
+    registered = entry_points(group="drydock.targets")
+    if name not in registered.names:
+        raise InvalidInputError(f"There is no target named {name}.", suggest(name, registered.names, "target"))
+    target: type[Target] = registered[name].load()
+    return target
