@@ -24,6 +24,7 @@ COMMANDS = {
     "abort": Command("run:abort", "Runbooks", "Undo a run that stopped, back to the recorded state."),
     "lint": Command("lint:lint", "Runbooks", "Find mistakes in runbook files."),
     "new": Command("lint:new", "Runbooks", "Write a runbook file to start from."),
+    "schema": Command("lint:schema", "Runbooks", "Print the JSON Schema of runbooks, for editors."),
     "rehearse": Command("rehearse:rehearse", "Runbooks", "Prove that a runbook is safe to interrupt anywhere."),
     "render": Command("render:render", "Runbooks", "Print a runbook as Markdown or as a psql script."),
     "docs": Command("render:docs", "Runbooks", "Build or serve a site from a folder of runbooks."),

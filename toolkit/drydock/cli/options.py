@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import os
 from typing import Annotated
 
 import typer
@@ -10,3 +11,27 @@ Dsn = Annotated[
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON for programs.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Consent without being asked.")]
+Params = Annotated[
+    list[str] | None, typer.Option("--param", "-p", metavar="NAME=VALUE", help="A parameter of the runbook.")
+]
+TargetName = Annotated[
+    str, typer.Option("--target", envvar="DRYDOCK_TARGET", help="The queue system: native or pgflow.")
+]
+
+
+def _enter_environment(name: str | None) -> str | None:
+    """Through the process's environment, so that --dsn and --target still win and commands inherit it."""
+    if name:
+        from drydock.engine.project import load_environment
+
+        environment = load_environment(name)
+        os.environ["DRYDOCK_DSN"] = environment.dsn
+        if environment.target:
+            os.environ["DRYDOCK_TARGET"] = environment.target
+    return name
+
+
+Env = Annotated[
+    str | None,
+    typer.Option("--env", callback=_enter_environment, is_eager=True, help="An environment of drydock.yaml."),
+]

@@ -48,16 +48,18 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], title: str |
     return grid
 
 
-def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:
+def print_table(
+    headers: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None, console: Console = out
+) -> None:
     """Fitted to a terminal; elsewhere one line a row, however long."""
     grid = table(headers, rows, title)
-    if out.is_terminal:
-        out.print(grid)
+    if console.is_terminal:
+        console.print(grid)
         return
     wide = Console(width=_LOG_WIDTH, color_system=None)
     with wide.capture() as captured:
         wide.print(grid)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()), flush=True)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()), file=console.file, flush=True)
 
 
 def print_json(value: object) -> None:

@@ -34,7 +34,7 @@ class ConsentError(InvalidInputError):
 
 
 def preview(
-    runbook: str | Path, params: Given | None = None, *, dsn: str | None = None, target: str = DEFAULT_TARGET
+    runbook: str | Path | Runbook, params: Given | None = None, *, dsn: str | None = None, target: str = DEFAULT_TARGET
 ) -> Preview:
     """A dry run: lint, preflight and the plan against live state. It changes nothing."""
     plan = _checked_plan(runbook, params or {}, target, lint=True)

@@ -35,6 +35,12 @@ class Run:
     def is_open(self) -> bool:
         return self.finished_at is None
 
+    @property
+    def next_commands(self) -> str:
+        """For an open run that nobody is executing."""
+        resume = "" if self.status == "aborting" else f"Finish it with: drydock resume {self.id}\n"
+        return f"{resume}Undo it with: drydock abort {self.id}"
+
 
 @dataclass(frozen=True)
 class Recipe:

@@ -17,6 +17,7 @@ from drydock.engine.document import Block, Node, parse_document, read_text
 from drydock.engine.model import OnFailure, Param, ParamType, Runbook, Step
 from drydock.engine.params import convert
 from drydock.engine.problems import Place, Problem, RunbookError
+from drydock.engine.project import FILE_NAME
 from drydock.engine.references import check_references
 from drydock.engine.templates import parse_condition
 from drydock.phrases import suggest
@@ -42,6 +43,22 @@ def load_runbook(reference: str | Path, stored: Mapping[str, str] | None = None)
     if loading.problems:
         raise RunbookError(loading.problems)
     return runbook
+
+
+def find_runbooks(path: str) -> list[str]:
+    """A folder's YAML files, at any depth, but for the project file. Anything else stands for itself."""
+    if not os.path.isdir(path):  # noqa: PTH112
+        return [path]
+    found = [
+        str(file)
+        for file in sorted(Path(path).rglob("*"))
+        if file.suffix.lower() in (".yaml", ".yml")
+        and file.name not in (FILE_NAME, "mkdocs.yml")
+        and not any(part.startswith(".") for part in file.relative_to(path).parts)
+    ]
+    if not found:
+        raise InvalidInputError(f"{path} holds no .yaml file.", "Write one with: drydock new NAME")
+    return found
 
 
 def source_path(origin: str) -> Path:

@@ -41,5 +41,4 @@ def held_error(run: Run, subject: str) -> SubjectHeldError:
             f"{message} {run.executor} is executing it now.",
             f"Wait for it, and follow it with: drydock report {run.id}",
         )
-    resume = "" if run.status == "aborting" else f"Finish it with: drydock resume {run.id}\n"
-    return SubjectHeldError(f"{message} Nobody is executing it.", f"{resume}Undo it with: drydock abort {run.id}")
+    return SubjectHeldError(f"{message} Nobody is executing it.", run.next_commands)

@@ -86,8 +86,9 @@ class Target(ABC):
         return f"drydock function enable {shlex.quote(function)}{target}"
 
     def require_functions(self, names: Iterable[str]) -> None:
-        known = [function.name for function in self.functions()]
-        for name in names:
+        wanted = list(names)
+        known = [function.name for function in self.functions()] if wanted else []
+        for name in wanted:
             if name not in known:
                 remedy = suggest(name, known, "function") if known else "A function exists once a worker has started."
                 raise InvalidInputError(f"There is no worker function named {name}.", remedy)

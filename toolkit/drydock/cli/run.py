@@ -1,0 +1,105 @@
+"""run, resume and abort."""
+
+import shlex
+import signal
+from collections.abc import Callable
+from typing import Annotated
+
+import typer
+
+from drydock.cli.options import Dsn, Env, Json, Params, TargetName, Yes
+from drydock.cli.output import print_json, say
+from drydock.cli.run_view import ConsoleOperator, print_outcome, print_preview
+from drydock.engine import api
+from drydock.engine.loader import load_runbook
+from drydock.engine.operator import ConflictAnswer, DoubtAnswer
+from drydock.engine.outcome import Outcome
+from drydock.engine.params import parse_assignments
+from drydock.engine.project import load_environment
+
+RunbookName = Annotated[str, typer.Argument(metavar="RUNBOOK", help="A shipped runbook's name, or a file.")]
+OpenRun = Annotated[int | None, typer.Argument(metavar="[RUN]", help="It may be left out if only one run is open.")]
+InDoubt = Annotated[
+    DoubtAnswer | None,
+    typer.Option(case_sensitive=False, help="Whether to run an interrupted command again, or take it as done."),
+]
+Changed = Annotated[
+    ConflictAnswer | None,
+    typer.Option(case_sensitive=False, help="What to do with a value that someone else changed during the run."),
+]
+
+
+def run(
+    runbook: RunbookName,
+    param: Params = None,
+    target: TargetName = "native",
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and show the plan; change nothing.")] = False,
+    yes: Yes = False,
+    as_json: Json = False,
+    dsn: Dsn = None,
+    env: Env = None,
+) -> None:
+    """Lint a runbook, check the database, show the plan, and execute it once you agree."""
+    loaded = load_runbook(runbook)
+    defaults = load_environment(env).params if env else {}
+    given = {name: value for name, value in defaults.items() if name in loaded.params} | parse_assignments(param or [])
+    if dry_run:
+        plan = api.preview(loaded, given, dsn=dsn, target=target)
+        if as_json:
+            print_json(plan)
+        else:
+            print_preview(plan)
+            say("This was a dry run: nothing was changed.")
+        return
+    operator = ConsoleOperator(yes=yes, as_json=as_json)
+    _execute(operator, dsn, env, lambda: api.run(loaded, given, operator=operator, dsn=dsn, target=target))
+
+
+def resume(
+    run_id: OpenRun = None,
+    in_doubt: InDoubt = None,
+    changed: Changed = None,
+    param: Params = None,
+    as_recorded: Annotated[
+        bool, typer.Option("--as-recorded", help="Use the journal's copy of a runbook that was edited since.")
+    ] = False,
+    yes: Yes = False,
+    as_json: Json = False,
+    dsn: Dsn = None,
+    env: Env = None,
+) -> None:
+    """Finish a run that stopped, from any machine. With -p you can change its durations and commands."""
+    operator = ConsoleOperator(yes=yes, in_doubt=in_doubt, changed=changed, as_json=as_json)
+    given = parse_assignments(param or [])
+    _execute(operator, dsn, env, lambda: api.resume(run_id, given, operator=operator, dsn=dsn, as_recorded=as_recorded))
+
+
+def abort(
+    run_id: OpenRun = None,
+    in_doubt: InDoubt = None,
+    changed: Changed = None,
+    skip: Annotated[list[str] | None, typer.Option(metavar="STEP", help="Do not run this step's undo.")] = None,
+    param: Params = None,
+    yes: Yes = False,
+    as_json: Json = False,
+    dsn: Dsn = None,
+    env: Env = None,
+) -> None:
+    """Undo a run that stopped, last step first, and put back the recorded values. Says what cannot be undone."""
+    operator = ConsoleOperator(yes=yes, in_doubt=in_doubt, changed=changed, as_json=as_json)
+    given = parse_assignments(param or [])
+    _execute(operator, dsn, env, lambda: api.abort(run_id, given, operator=operator, dsn=dsn, skip=skip or ()))
+
+
+def _execute(operator: ConsoleOperator, dsn: str | None, env: str | None, work: Callable[[], Outcome]) -> None:
+    # A cancelled CI job or a closed terminal ends the run as tidily as Ctrl-C does. nohup is left to do its work.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, signal.default_int_handler)
+    with operator:
+        outcome = work()
+    if operator.as_json:
+        print_json(outcome)
+    connection = [*(["--dsn", dsn] if dsn else []), *(["--env", env] if env else [])]
+    print_outcome(outcome, shlex.join(connection), operator.console)
+    raise typer.Exit(0 if outcome.ok else 1)
