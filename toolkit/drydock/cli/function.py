@@ -20,7 +20,12 @@ Reason = Annotated[str, typer.Option(metavar="TEXT", help="Shown by status, besi
 
 @app.command()
 def enable(
-    name: Name, reason: Reason = "", target: TargetName = "native", as_json: Json = False, dsn: Dsn = None, env: Env = None
+    name: Name,
+    reason: Reason = "",
+    target: TargetName = "native",
+    as_json: Json = False,
+    dsn: Dsn = None,
+    env: Env = None,
 ) -> None:
     """Let its workers claim, and its supervisors start workers."""
     _set_enabled(Session(dsn, target), name, True, reason, as_json)
@@ -28,7 +33,12 @@ def enable(
 
 @app.command()
 def disable(
-    name: Name, reason: Reason = "", target: TargetName = "native", as_json: Json = False, dsn: Dsn = None, env: Env = None
+    name: Name,
+    reason: Reason = "",
+    target: TargetName = "native",
+    as_json: Json = False,
+    dsn: Dsn = None,
+    env: Env = None,
 ) -> None:
     """Fence it. Jobs that are running finish, and its workers then wait."""
     _set_enabled(Session(dsn, target), name, False, reason, as_json)

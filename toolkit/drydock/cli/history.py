@@ -33,7 +33,10 @@ def runs(
     elif not found:
         say("No run is open." if only_open else "There are no runs yet.")
     else:
-        rows = ((r.id, r.runbook, _status(r), r.started_by, r.started_at, _took(r.started_at, r.finished_at), _params(r)) for r in found)
+        rows = (
+            (r.id, r.runbook, _status(r), r.started_by, r.started_at, _took(r.started_at, r.finished_at), _params(r))
+            for r in found
+        )
         print_table(("Run", "Runbook", "Status", "By", "Started", "Took", "Parameters"), rows)
 
 
@@ -61,13 +64,22 @@ def _print_report(found: Report) -> None:
     if run.params:
         say(f"Parameters: {_params(run)}")
     steps = (
-        (s.id, text(s.status, MARKS.get(s.status, ("", ""))[1]), _clock(s.started_at), _took(s.started_at, s.finished_at), s.summary or s.description)
+        (
+            s.id,
+            text(s.status, MARKS.get(s.status, ("", ""))[1]),
+            _clock(s.started_at),
+            _took(s.started_at, s.finished_at),
+            s.summary or s.description,
+        )
         for s in found.steps
     )
     say()
     print_table(("Step", "Status", "Started", "Took", "Result"), steps)
     if found.settings:
-        values = ((each.setting, each.setting.spell(each.original), each.setting.spell(each.latest)) for each in found.settings)
+        values = (
+            (each.setting, each.setting.spell(each.original), each.setting.spell(each.latest))
+            for each in found.settings
+        )
         say()
         print_table(("Value", "Before", "After" if run.finished_at else "As the run left it"), values)
     timeline = (

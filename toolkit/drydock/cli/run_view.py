@@ -51,7 +51,7 @@ def print_preview(plan: Preview, console: Console = out) -> None:
 
 @dataclass
 class ConsoleOperator(Operator):
-    """Asks only on a terminal. With `as_json` it draws on standard error, which leaves standard output to the result."""
+    """Asks only on a terminal. With `as_json` it draws on standard error, leaving standard output to the result."""
 
     as_json: bool = False
 
@@ -111,7 +111,9 @@ class ConsoleOperator(Operator):
     def _ask(self, question: str, choices: list[str], default: str) -> str:
         self._view.rest()
         try:
-            return Prompt.ask(text(question), choices=choices, default=default, case_sensitive=False, console=self.console)
+            return Prompt.ask(
+                text(question), choices=choices, default=default, case_sensitive=False, console=self.console
+            )
         except EOFError:
             return default
 
@@ -225,5 +227,12 @@ def _print_next(outcome: Outcome, failure: Failure, connection_options: str, con
     say("The run stays open until you do one of these:", style="bold", console=console)
     width = max(len(when) for when, _, _ in commands)
     for when, command, option in commands:
-        words = ("drydock", command, str(outcome.run_id), option, connection_options, "" if is_interactive() else "--yes")
+        words = (
+            "drydock",
+            command,
+            str(outcome.run_id),
+            option,
+            connection_options,
+            "" if is_interactive() else "--yes",
+        )
         say(f"  {when + ':':<{width + 1}}  ", text(" ".join(filter(None, words)), "cyan"), console=console)

@@ -72,7 +72,14 @@ def _queues(overview: Overview) -> Rows:
 
 def _runs(overview: Overview) -> Rows:
     rows: list[Sequence[object]] = [
-        (run.id, run.runbook, text(run.status, "cyan" if run.executor else "red"), run.step, listing(run.subjects), run.started_by)
+        (
+            run.id,
+            run.runbook,
+            text(run.status, "cyan" if run.executor else "red"),
+            run.step,
+            listing(run.subjects),
+            run.started_by,
+        )
         for run in overview.open_runs
     ]
     return ("Open run", "Runbook", "Status", "Step", "Holds", "By"), rows

@@ -9,7 +9,6 @@ import psycopg
 from drydock.db.errors import DrydockError
 from drydock.engine.actions.base import Action
 from drydock.engine.actions.state import check_values, spell
-from drydock.phrases import sentence
 from drydock.engine.context import Options, Result, StepContext, StepFailure, Undone
 from drydock.engine.events import Notice, RunBegan, StepEnded, StepStarted
 from drydock.engine.guard import require_fences_hold
@@ -21,6 +20,7 @@ from drydock.engine.outcome import Failure, Outcome
 from drydock.engine.plan import Plan, PlannedStep
 from drydock.engine.settings import ConflictError
 from drydock.engine.stopping import describe_state, explain, stop_run
+from drydock.phrases import sentence
 
 _RESTORE = StepRecord("abort", "restore", "Restore the recorded values", "pending", None, None, "", {}, {})
 

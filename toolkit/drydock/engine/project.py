@@ -57,4 +57,8 @@ def _mapping(parent: Block, key: str, problems: list[Problem]) -> Block:
 
 
 def _unknown_keys(block: Block, known: Collection[str]) -> list[Problem]:
-    return [block.place_of(key).problem(f"Unknown key {key}.", suggest(key, known, "key")) for key in block if key not in known]
+    return [
+        block.place_of(key).problem(f"Unknown key {key}.", suggest(key, known, "key"))
+        for key in block
+        if key not in known
+    ]

@@ -152,7 +152,9 @@ class NativeTarget(Target):
     def deprecate(self, functions: Sequence[str], *, only: str | None = None, spare: str | None = None) -> Deprecation:
         query = "select drydock.deprecate_workers(%s, %s::text[], %s::text[])::text"
         arguments = [only and [only], spare and [spare]]
-        return {"workers": [row[0] for name in sorted(functions) for row in self.conn.execute(query, [name, *arguments])]}
+        return {
+            "workers": [row[0] for name in sorted(functions) for row in self.conn.execute(query, [name, *arguments])]
+        }
 
     def drained(self, functions: Sequence[str], deprecations: Sequence[Deprecation]) -> Check:
         return self._running(_STOPPING, {"functions": list(functions), "deprecated": bool(deprecations)})

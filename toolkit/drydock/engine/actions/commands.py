@@ -133,7 +133,9 @@ class Deploy(Shell):
 
 
 def _ask_operator(ctx: StepContext, purpose: str, attempt: Attempt) -> str | None:
-    situation = f"The {purpose} of step {ctx.step_id} is in doubt: it was started, and may or may not have taken effect."
+    situation = (
+        f"The {purpose} of step {ctx.step_id} is in doubt: it was started, and may or may not have taken effect."
+    )
     if leftover := find_leftover(attempt.get("process")):
         situation += f" It is still running on this machine, as process {leftover.pid}."
     elif process := attempt.get("process"):

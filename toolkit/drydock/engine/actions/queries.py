@@ -59,7 +59,9 @@ class RunSql(DatabaseAction):
         return f"This is true: {_one_line(self.verify_)}" if self.verify_ else "PostgreSQL reports no error."
 
     def describe_undo(self) -> str:
-        return f"Runs SQL: {_one_line(self.undo_)}" if self.undo_ else "What it changes cannot be undone; abort says so."
+        return (
+            f"Runs SQL: {_one_line(self.undo_)}" if self.undo_ else "What it changes cannot be undone; abort says so."
+        )
 
     def apply(self, ctx: StepContext) -> Result:
         with ctx.settings.adopting(), ctx.session.statement_limit(self.timeout.total_seconds()):
