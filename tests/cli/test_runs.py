@@ -20,7 +20,15 @@ def test_without_a_terminal_a_run_needs_yes(cli, conn, worker):
 
 
 def test_a_failed_run_shows_in_status_holds_its_subject_and_is_reported(cli, conn, worker):
-    failed = cli(*ROLLOUT, "-p", r"deploy=printf '[red]x\033[2J\n'; false", "--yes", "--json", env={"DRYDOCK_ACTOR": "night-shift"}, expect=1)
+    failed = cli(
+        *ROLLOUT,
+        "-p",
+        r"deploy=printf '[red]x\033[2J\n'; false",
+        "--yes",
+        "--json",
+        env={"DRYDOCK_ACTOR": "night-shift"},
+        expect=1,
+    )
     assert json.loads(failed.stdout)["failure"]["step_id"] == "deploy"
     assert r"| [red]x\x1b[2J" in failed.stderr
     status = cli("status", expect=1).stdout
@@ -54,7 +62,9 @@ def test_an_environment_gives_the_connection_and_parameter_defaults(cli, dsn, co
     elsewhere = {"DRYDOCK_DSN": "host=/nonexistent"}
     assert "Export STAGING" in cli("status", "--env", "staging", env=elsewhere, expect=2).stderr
     assert "Did you mean staging?" in cli("status", "--env", "stagin", expect=2).stderr
-    done = cli("run", "update-workers", "--env", "staging", "-p", "version=v2", "--yes", env=elsewhere | {"STAGING": dsn})
+    done = cli(
+        "run", "update-workers", "--env", "staging", "-p", "version=v2", "--yes", env=elsewhere | {"STAGING": dsn}
+    )
     assert "v2 may claim" in done.stdout
     assert "function emails is disabled (as it was found)" in done.stdout
     assert (tmp_path / "staged").exists()

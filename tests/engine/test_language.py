@@ -15,7 +15,7 @@ from drydock.engine.templates import parse_template
 from tests.support.runs import SqlWorker, Watcher, is_enabled, write_runbook
 from tests.support.waiting import scalar
 
-AWKWARD = "it's \"$(touch owned)\" `id` ; -- %s $1 \\ {{ x }} *\nsecond line"
+AWKWARD = 'it\'s "$(touch owned)" `id` ; -- %s $1 \\ {{ x }} *\nsecond line'
 
 
 @pytest.fixture
@@ -51,7 +51,9 @@ def test_a_value_reaches_sql_as_a_value(run, conn):
               insert into notes select {{ note }}, {{ n }} % 5, {{ pause }}, {{ names }} where 'a' like 'a%';
     """
     assert run(body, note=AWKWARD, n="7", pause="90s", names="a,b").ok
-    assert conn.execute("select note, n, pause::text, names from notes").fetchall() == [(AWKWARD, 2, "00:01:30", ["a", "b"])]
+    assert conn.execute("select note, n, pause::text, names from notes").fetchall() == [
+        (AWKWARD, 2, "00:01:30", ["a", "b"])
+    ]
 
 
 def test_results_conditions_and_repeats(run):
@@ -102,7 +104,9 @@ def test_a_runbooks_own_sql_is_not_someone_elses_change(run, conn):
     assert is_enabled(conn)
 
 
-@pytest.mark.parametrize("query", ["select null::boolean", "select true where false", "select 1", "values (true), (false)"])
+@pytest.mark.parametrize(
+    "query", ["select null::boolean", "select true where false", "select 1", "values (true), (false)"]
+)
 def test_only_true_passes(run, query):
     assert not run(f"steps:\n- wait: {{until: '{query}', timeout: 20ms}}").ok
 
@@ -186,7 +190,8 @@ def test_a_password_in_a_parameter_is_not_stored_and_is_asked_for_again(run, dsn
 
 
 @pytest.mark.parametrize(
-    "expression", ["v.__class__", "v['upper']", "v * 1000000000", "9 ** 9 ** 9", "v.upper()", "v | center(9)", "'%9s' % v", "[nope]"]
+    "expression",
+    ["v.__class__", "v['upper']", "v * 1000000000", "9 ** 9 ** 9", "v.upper()", "v | center(9)", "'%9s' % v", "[nope]"],
 )
 def test_expressions_are_sandboxed_and_strict(expression):
     with pytest.raises(InvalidInputError):

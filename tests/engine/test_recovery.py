@@ -104,7 +104,9 @@ def test_a_live_executor_cannot_be_taken_over(rollout):
 
 def test_a_connection_lost_during_the_drain_does_not_let_the_deploy_run(rollout, dsn, conn):
     with Proxy(dsn) as proxy:
-        outcome = engine.run("update-workers", rollout.params, operator=Watcher(during={"drain": proxy.cut}), dsn=proxy.dsn)
+        outcome = engine.run(
+            "update-workers", rollout.params, operator=Watcher(during={"drain": proxy.cut}), dsn=proxy.dsn
+        )
     assert "connection was lost" in outcome.failure.message
     assert (rollout.deploys, is_enabled(conn)) == (0, False)
     assert rollout.resume().ok
@@ -112,7 +114,9 @@ def test_a_connection_lost_during_the_drain_does_not_let_the_deploy_run(rollout,
 
 def test_a_connection_lost_while_the_deploy_runs_leaves_no_doubt(rollout, dsn):
     with Proxy(dsn) as proxy:
-        assert engine.run("update-workers", rollout.params, operator=Watcher(during={"deploy": proxy.cut}), dsn=proxy.dsn).ok
+        assert engine.run(
+            "update-workers", rollout.params, operator=Watcher(during={"deploy": proxy.cut}), dsn=proxy.dsn
+        ).ok
 
 
 def test_a_rollout_works_through_a_transaction_pooler(rollout, local_server, dsn):
@@ -125,7 +129,9 @@ def test_a_rollout_works_through_a_transaction_pooler(rollout, local_server, dsn
 def test_an_interrupt_keeps_the_fence_and_prints_the_commands(rollout, cli, conn, number):
     enqueue(conn)
     (claim,) = rollout.old_worker.claim()
-    executor = cli.start("run", "update-workers", "--yes", *(f"-p{name}={value}" for name, value in rollout.params.items()))
+    executor = cli.start(
+        "run", "update-workers", "--yes", *(f"-p{name}={value}" for name, value in rollout.params.items())
+    )
     executor.wait_for_output("[drain]")
     executor.send_signal(number)
     assert executor.wait() == 1

@@ -64,7 +64,12 @@ def test_a_drain_that_times_out_names_only_the_hung_job_and_keeps_the_fence(roll
     enqueue(conn)
     conn.execute("select drydock.enqueue(kind => 'send', payload => '{}', run_at => now() + interval '1 day')")
     outcome = rollout.run(drain_timeout="50ms")
-    assert (outcome.status, outcome.failure.step_id, is_enabled(conn), rollout.deploys) == ("stopped", "drain", False, 0)
+    assert (outcome.status, outcome.failure.step_id, is_enabled(conn), rollout.deploys) == (
+        "stopped",
+        "drain",
+        False,
+        0,
+    )
     (blocker,) = [line for line in outcome.failure.details if line.startswith("job ")]
     assert blocker.startswith(f"job {hung} (send)")
     assert rollout.old_worker.name in blocker
@@ -143,7 +148,10 @@ def test_of_two_runs_that_pass_preflight_together_one_starts(rollout, conn):
     assert len(History(conn).runs()) == 1
 
 
-@pytest.mark.parametrize("statement", ["select drydock.set_function_enabled('emails', false)", "update drydock.worker_functions set enabled = false"])
+@pytest.mark.parametrize(
+    "statement",
+    ["select drydock.set_function_enabled('emails', false)", "update drydock.worker_functions set enabled = false"],
+)
 @pytest.mark.parametrize(("answer", "ends_enabled"), [("keep", False), ("overwrite", True)])
 def test_a_manual_disable_during_the_run_stops_the_restore_and_asks(rollout, conn, statement, answer, ends_enabled):
     outcome = rollout.run(Watcher(before={"deploy": lambda: conn.execute(statement)}))

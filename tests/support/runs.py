@@ -87,7 +87,8 @@ class Doomed(engine.Operator):
             os.kill(os.getpid(), int(signal))
 
 try:
-    engine.run(runbook, params.parse_assignments(assignments), operator=Doomed(yes=True), options=engine.Options(lease=0.3))
+    given = params.parse_assignments(assignments)
+    engine.run(runbook, given, operator=Doomed(yes=True), options=engine.Options(lease=0.3))
 except Exception as error:
     sys.exit(str(error))
 """

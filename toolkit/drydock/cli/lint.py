@@ -53,9 +53,7 @@ def new(
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(f"name: {msgspec.json.encode(path.stem).decode()}\n{body}", "utf-8")
     word = shlex.quote(str(path))
-    say(
-        f"Wrote {path}. Next:\n  drydock lint {word}\n  drydock rehearse {word}\n  drydock run {word} --dry-run"
-    )
+    say(f"Wrote {path}. Next:\n  drydock lint {word}\n  drydock rehearse {word}\n  drydock run {word} --dry-run")
 
 
 def schema() -> None:

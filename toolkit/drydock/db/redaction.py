@@ -1,5 +1,6 @@
 """Keeps secrets out of output, logs and the journal."""
 
+import json
 import re
 from typing import Any
 from urllib.parse import quote
@@ -13,9 +14,11 @@ _secrets: list[str] = []
 
 
 def register_secret(secret: str) -> None:
-    """From now on `redact` hides this value in this process. Output is read by the line, so each line counts too."""
+    """From now on `redact` hides this value, also quoted. Output is read by the line, so each line counts too."""
     global _secrets
-    spellings = {secret, quote(secret, safe="", errors="replace"), *(line.strip() for line in secret.splitlines())}
+    in_shell, in_sql = secret.replace("'", "'\"'\"'"), secret.replace("'", "''").replace("\\", "\\\\")
+    quoted = (in_shell, in_sql, json.dumps(secret)[1:-1], repr(secret)[1:-1], quote(secret, safe="", errors="replace"))
+    spellings = {secret, *quoted, *(line.strip() for line in secret.splitlines())}
     _secrets = sorted({*_secrets, *filter(str.strip, spellings)}, key=len, reverse=True)
 
 

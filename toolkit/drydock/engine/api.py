@@ -117,7 +117,7 @@ def abort(
         found = _idle_run(session, run_id, operator)
         recipe = session.history.recipe(found.id)
         runbook = recipes.runbook_to_abort(recipe)
-        plan = runbook and recipes.replan(runbook, recipe, params or {}, session.target)
+        plan = recipes.replan(runbook, recipe, params or {}, session.target) if runbook else None
         records = session.history.steps(found.id)
         for step_id in set(skip) - {record.id for record in records}:
             raise InvalidInputError(

@@ -6,7 +6,8 @@ Every scalar stays text until the place where it is used gives it a type, so `ve
 from pathlib import Path
 from typing import Any, NoReturn, TypeAlias
 
-from ruamel.yaml import YAML, YAMLError, events
+from ruamel.yaml import YAML, events
+from ruamel.yaml.error import YAMLError
 
 from drydock.engine.problems import Place, Problem, RunbookError
 

@@ -31,12 +31,12 @@ class Executor:
     ) -> None:
         """Without a plan it can still abort, by restoring the recorded values."""
         self._journal = journal
-        self._history = lambda: journal.session.history
         self._name = name
         self._guidance = plan.runbook.if_wrong if plan else ""
         self._steps = {step.id: step for step in plan.steps} if plan else {}
         self._operator = operator
-        self._context = lambda record: StepContext(journal, record, operator, options, folder)
+        self._options = options
+        self._folder = folder
         self._current: str | None = None
         self._aborting = False
 
@@ -66,7 +66,7 @@ class Executor:
 
     def _forward(self) -> Outcome:
         self._operator.notify(RunBegan(self._journal.run_id, self._name, tuple(self._steps)))
-        if self._history().run(self._journal.run_id).status == "aborting":
+        if self._journal.session.history.run(self._journal.run_id).status == "aborting":
             self._aborting = True
             raise StepFailure("Someone has begun to abort the run, so it cannot be resumed.")
         while record := next((record for record in self._records() if not record.is_finished), None):
@@ -179,8 +179,11 @@ class Executor:
             self._journal.run_id, self._name, "aborted" if self._aborting else "succeeded", state, not_undone
         )
 
+    def _context(self, record: StepRecord) -> StepContext:
+        return StepContext(self._journal, record, self._operator, self._options, self._folder)
+
     def _records(self) -> list[StepRecord]:
-        return self._history().steps(self._journal.run_id)
+        return self._journal.session.history.steps(self._journal.run_id)
 
     def _results(self) -> dict[str, dict[str, object]]:
         return {record.id: record.output for record in self._records()}

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from psycopg.rows import class_row
 
@@ -11,6 +11,7 @@ from drydock.db.errors import InvalidInputError
 from drydock.phrases import listing
 from drydock.targets.model import Field, Setting, Value
 
+T = TypeVar("T")
 StepStatus = Literal["pending", "started", "failed", "done", "skipped", "undone", "not undone"]
 
 
@@ -183,6 +184,6 @@ class History:
     def report(self, run_id: int) -> Report:
         return Report(self.run(run_id), self.steps(run_id), self.settings(run_id), self.events(run_id))
 
-    def _select(self, record: type, query: str, params: Any) -> list[Any]:
+    def _select(self, record: type[T], query: str, params: Any) -> list[T]:
         with self._conn.cursor(row_factory=class_row(record)) as cursor:
             return cursor.execute(query, params).fetchall()

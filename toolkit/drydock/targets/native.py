@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from psycopg.rows import class_row
 
@@ -13,6 +13,8 @@ from drydock.durations import format_duration
 from drydock.phrases import count, listing
 from drydock.targets.base import Deprecation, Target
 from drydock.targets.model import Check, Feature, Function, Queue, Reading, Setting, Value, Verdict, Version, Worker
+
+T = TypeVar("T")
 
 _LABEL = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:@/+-]{0,127}")
 _BLOCKERS_SHOWN = 20
@@ -192,6 +194,6 @@ class NativeTarget(Target):
         others = f"; its live workers report {listing(alive)}" if alive else ""
         return Check(Verdict.FAIL, f"{wanted} has no live worker{others}.")
 
-    def _select(self, record: type, query: str, functions: Sequence[str] | None) -> list[Any]:
+    def _select(self, record: type[T], query: str, functions: Sequence[str] | None) -> list[T]:
         with self.conn.cursor(row_factory=class_row(record)) as cursor:
             return cursor.execute(query, {"functions": None if functions is None else list(functions)}).fetchall()

@@ -174,7 +174,8 @@ class Restore(DatabaseAction):
         said = [
             f"{spell({each.setting: each.latest}, 'is left')}, as someone else set it"
             if each.released
-            else spell({each.setting: each.original}, "is" if each.setting in changed else "stays") + ", as it was found"
+            else spell({each.setting: each.original}, "is" if each.setting in changed else "stays")
+            + ", as it was found"
             for each in recorded
         ]
         return Result(sentence("; ".join(said)))
