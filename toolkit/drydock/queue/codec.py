@@ -1,13 +1,12 @@
 """Payloads, results and exceptions on their way into PostgreSQL.
 
-A value comes back from `jsonb` equal to what went in, or is refused here, before it can abort anyone's transaction.
+A value comes back equal to what went in, or is refused here, before it can abort anyone's transaction.
 """
 
 import dataclasses
 import math
 import re
 import traceback
-from decimal import Decimal
 from typing import Any
 
 import msgspec
@@ -19,22 +18,13 @@ MAX_BYTES = 8 * 1024 * 1024
 MAX_DEPTH = 100
 MAX_ERROR_CHARACTERS = 8000
 
-# PostgreSQL prints a number from here up without its point, so it would come back as an int.
-_LARGE_FLOAT = 1e16
 # Python refuses to read a longer number.
 _LARGE_INT = 10**4000
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _PLAIN_VALUES = "Use dicts, lists, strings, numbers, booleans and None, or a dataclass or msgspec.Struct."
 
-
-def _small_float(spelled: str) -> float:
-    """Large floats become NaN, which equals nothing and so sends their value down the careful path."""
-    number = float(spelled)
-    return number if abs(number) < _LARGE_FLOAT else math.nan
-
-
 _encode = msgspec.json.Encoder().encode
-_decode_for_comparison = msgspec.json.Decoder(float_hook=_small_float).decode
+_decode = msgspec.json.Decoder().decode
 
 
 def encode(value: object, name: str = "payload") -> bytes:
@@ -45,7 +35,7 @@ def encode(value: object, name: str = "payload") -> bytes:
         plain = len(encoded) > MAX_BYTES or (
             b"\\u0000" not in encoded
             and (len(encoded) <= 2 * MAX_DEPTH or encoded.count(b"[") + encoded.count(b"{") <= MAX_DEPTH)
-            and _decode_for_comparison(encoded) == value
+            and _decode(encoded) == value
         )
     except (TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError):
         plain = False
@@ -111,8 +101,6 @@ def _checked_number(number: int | float, path: _Path) -> object:
         return int(number)
     if not math.isfinite(number):
         raise InvalidInputError(f"{_spell(path)} is {number}, which JSON cannot hold.", "Use None or a string.")
-    if abs(number) >= _LARGE_FLOAT:
-        return msgspec.Raw(f"{Decimal(repr(float(number))):.1f}")
     return float(number)
 
 

@@ -1,0 +1,157 @@
+import itertools
+import os
+import signal
+import sys
+import time
+import uuid
+
+import psutil
+import pytest
+
+from drydock import Supervisor
+from drydock.db.errors import ConfigurationError, IncompatibleSchemaError
+from tests.support.network import Proxy
+from tests.support.waiting import scalar, wait_until
+from tests.support.workers import Fleet, Jobs
+
+REGISTER = "select drydock.register_worker(%s, 'host', 'mail', %s, '{default}', '{a}', '1h', %s, %s)"
+
+
+class Launches(list):
+    """Real but idle processes, which the test registers as workers when it chooses."""
+
+    def __init__(self, cli, conn):
+        self._cli, self._conn = cli, conn
+
+    def __call__(self, environment):
+        process = self._cli.spawn(["sleep", "600"])
+        process.environment, process.at = environment, time.monotonic()
+        self.append(process)
+        return process
+
+    def register(self, process, version="v1"):
+        worker = uuid.UUID(process.environment["DRYDOCK_LAUNCH"] + uuid.uuid4().hex[12:])
+        self._conn.execute(REGISTER, [worker, version, os.uname().nodename, process.pid])
+        return worker
+
+    def wait_for(self, number):
+        wait_until(lambda: len(self) >= number)
+        assert len(self) == number
+
+
+@pytest.fixture
+def launches(cli, conn):
+    return Launches(cli, conn)
+
+
+@pytest.fixture
+def supervise(dsn, conn, launches):
+    def start(command=launches, **options):
+        defaults = {"function": "mail", "dsn": dsn, "debounce": 0.01, "poll_interval": 0.02}
+        return fleet.run(Supervisor(command, **defaults | options))
+
+    with Fleet(dsn, conn) as fleet:
+        yield start
+
+
+def let_it_look(conn, times=8):
+    """Wait until the supervisor has made several more calls."""
+    latest = """select max(query_start) from pg_stat_activity
+        where application_name = 'drydock supervisor' and datname = current_database()"""
+    seen = {None}
+    wait_until(lambda: seen.add(scalar(conn, latest)) or len(seen) > times)
+
+
+def test_slow_starters_are_not_started_twice_and_get_the_dsn(supervise, launches, conn, dsn):
+    supervise(workers=2)
+    launches.wait_for(2)
+    conn.execute("delete from drydock.start_reservation")
+    let_it_look(conn)
+    assert [each.environment["DRYDOCK_DSN"] for each in launches] == [dsn, dsn]
+
+
+def test_workers_started_elsewhere_count(supervise, launches, conn):
+    conn.execute(REGISTER, [uuid.uuid4(), "v1", "elsewhere", 1])
+    supervise(workers=2)
+    launches.wait_for(1)
+    let_it_look(conn)
+    assert len(launches) == 1
+
+
+def test_a_killed_worker_is_replaced_and_its_job_rescued_without_waiting_for_the_lease(supervise, launches, conn):
+    supervise()
+    launches.wait_for(1)
+    job_id = Jobs(conn).add("a")
+    conn.execute("select drydock.claim(%s, 1)", [launches.register(launches[0])])
+    launches[0].kill()
+    launches.wait_for(2)
+    assert Jobs(conn).get(job_id, "status", "crashes") == ("ready", 1)
+
+
+def test_deprecated_and_retired_workers_do_not_count(supervise, launches, conn):
+    supervise()
+    launches.wait_for(1)
+    launches.register(launches[0])
+    conn.execute("select drydock.deprecate_workers('mail')")
+    launches.wait_for(2)
+    launches.register(launches[1])
+    conn.execute("select drydock.set_version_retired('mail', 'v1', true)")
+    launches.wait_for(3)
+    assert [each.poll() for each in launches] == [None] * 3
+
+
+def test_none_starts_while_disabled_and_the_enable_is_acted_on_at_once(supervise, launches, conn):
+    supervise(debounce="1h", poll_interval="1h")
+    launches.wait_for(1)
+    launches.register(launches[0])
+    conn.execute("select drydock.set_function_enabled('mail', false), drydock.deprecate_workers('mail')")
+    launches[0].terminate()
+    wait_until(lambda: scalar(conn, "select state = 'stopped' from drydock.workers"))
+    assert len(launches) == 1
+    conn.execute("select drydock.set_function_enabled('mail', true)")
+    launches.wait_for(2)
+
+
+def test_a_crash_loop_slows_down(supervise, launches):
+    supervise(debounce=0.1)
+    for number in range(1, 5):
+        launches.wait_for(number)
+        launches.register(launches[-1])
+        launches[-1].kill()
+    gaps = [later.at - earlier.at for earlier, later in itertools.pairwise(launches[:4])]
+    assert all(gap > least * 0.95 for gap, least in zip(gaps, [0.1, 0.2, 0.4], strict=True))
+
+
+def test_an_outage_starts_nothing_and_is_survived(supervise, launches, conn, dsn, caplog):
+    with Proxy(dsn) as proxy:
+        running = supervise(dsn=proxy.dsn)
+        launches.wait_for(1)
+        launches.register(launches[0])
+        proxy.cut()
+        wait_until(lambda: "starting nothing" in caplog.text)
+        launches[0].kill()
+        launches.wait_for(2)
+        proxy.stall()
+        running.stop()
+    assert launches[1].poll() == -signal.SIGTERM
+
+
+def test_stopping_reaches_past_a_wrapper_and_kills_what_outlasts_the_grace(supervise, tmp_path):
+    script = tmp_path / "stubborn.py"
+    script.write_text(
+        "import os, pathlib, signal, time\nhere = pathlib.Path(__file__).parent\n"
+        "signal.signal(signal.SIGTERM, lambda *_: (here / 'told').touch())\n"
+        "(here / 'pid').write_text(str(os.getpid()))\ntime.sleep(600)\n"
+    )
+    running = supervise(["sh", "-c", '"$0" "$1"; true', sys.executable, str(script)], grace=2)
+    stubborn = psutil.Process(int(wait_until(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text())))
+    running.stop()
+    assert (tmp_path / "told").exists()
+    wait_until(lambda: not stubborn.is_running() or stubborn.status() == psutil.STATUS_ZOMBIE)
+
+
+def test_what_cannot_work_is_refused_before_anything_starts(empty_dsn):
+    with pytest.raises(ConfigurationError, match="separate words"):
+        Supervisor(["drydock worker jobs:app"], function="mail")
+    with pytest.raises(IncompatibleSchemaError, match="drydock install"):
+        Supervisor(["true"], function="mail", dsn=empty_dsn).run()

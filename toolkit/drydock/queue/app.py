@@ -1,0 +1,172 @@
+"""An application's handlers, hooks, schedules and limits. Declaring them touches no database."""
+
+import inspect
+import typing
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, Literal, LiteralString, NamedTuple, TypeVar
+
+import msgspec
+
+from drydock.db.errors import ConfigurationError
+from drydock.phrases import suggest
+from drydock.queue import codec
+from drydock.queue.cron import Cron
+from drydock.queue.job import Duration, Job, to_seconds
+
+EventName = Literal["claim", "heartbeat", "success", "failure", "retry", "death", "cancellation"]
+CatchUp = Literal["skip", "latest", "all"]
+
+
+@dataclass(frozen=True, slots=True)
+class Event:
+    name: EventName
+    job: Job[Any]
+    error: BaseException | None = None
+    """What the handler raised, if it did."""
+
+
+@dataclass(frozen=True, slots=True)
+class Handler:
+    function: Callable[[Job[Any]], Any]
+    is_async: bool
+    decode: Callable[[str], Any]
+    timeout: float | None
+    backoff: Callable[[int], Duration] | None
+
+
+class Declaration(NamedTuple):
+    """A call that each worker makes when it begins to serve. SQL keeps operators' overrides apart from these."""
+
+    query: LiteralString
+    params: tuple[object, ...]
+
+
+_HandlerFunction = TypeVar("_HandlerFunction", bound=Callable[[Job[Any]], Any])
+_Hook = TypeVar("_Hook", bound=Callable[[Event], Any])
+
+
+class App:
+    def __init__(self) -> None:
+        self.handlers: dict[str, Handler] = {}
+        self.hooks: dict[EventName, list[Callable[[Event], Any]]] = {}
+        self.declarations: dict[str, Declaration] = {}
+
+    def job(
+        self,
+        kind: str,
+        *,
+        payload: object = None,
+        timeout: Duration | None = None,
+        backoff: Duration | Callable[[int], Duration] | None = None,
+    ) -> Callable[[_HandlerFunction], _HandlerFunction]:
+        """Register a `def` or `async def` handler.
+
+        `payload` is a type to validate against, also read from an annotation `job: Job[T]`. `backoff` is the wait
+        before a retry, or a function from the failed attempt's number to it.
+        """
+        if not isinstance(kind, str) or not kind:
+            raise ConfigurationError("A handler needs the name of its kind.", 'Write @app.job("send_email").')
+        codec.check_text(kind, "kind")
+        seconds = None if timeout is None else to_seconds(timeout, "timeout")
+        if seconds == 0:
+            raise ConfigurationError(f"The timeout of {kind} is 0.", "Leave it out for no timeout.")
+
+        def register(function: _HandlerFunction) -> _HandlerFunction:
+            if kind in self.handlers:
+                raise ConfigurationError(f"The kind {kind} has two handlers.", "Remove or rename one.")
+            decode = _decoder(kind, payload or _annotated_payload(kind, function))
+            is_async = inspect.iscoroutinefunction(function)
+            self.handlers[kind] = Handler(function, is_async, decode, seconds, _backoff_function(backoff))
+            return function
+
+        return register
+
+    def on(self, event: EventName) -> Callable[[_Hook], _Hook]:
+        """Register a `def` or `async def` hook. An exception in one is logged and changes nothing."""
+        if event not in (known := typing.get_args(EventName)):
+            raise ConfigurationError(f"There is no event {event!r}.", suggest(str(event), known, "event"))
+
+        def register(hook: _Hook) -> _Hook:
+            self.hooks.setdefault(event, []).append(hook)
+            return hook
+
+        return register
+
+    def cron(
+        self,
+        name: str,
+        expression: str,
+        *,
+        kind: str | None = None,
+        payload: object = None,
+        queue: str = "default",
+        timezone: str = "UTC",
+        catch_up: CatchUp = "latest",
+        max_catch_up: int = 100,
+        **options: object,
+    ) -> None:
+        """Enqueue a job of `kind` (by default `name`) at each instant. `options` are enqueue's, such as `priority`."""
+        Cron(expression, timezone)
+        if catch_up not in typing.get_args(CatchUp):
+            raise ConfigurationError(f"There is no catch-up rule {catch_up!r}.", "Use skip, latest or all.")
+        job = {"kind": kind or name, "payload": {} if payload is None else payload, "queue": queue} | options
+        self._declare(
+            f"schedule {name}",
+            "select drydock.declare_schedule(%s, %s, %s::json, %s, %s, %s::int)",
+            (name, expression, codec.encode(job, "job").decode(), timezone, catch_up, max_catch_up),
+        )
+
+    def concurrency_limit(self, key: str, max_running: int) -> None:
+        """At most `max_running` jobs with this concurrency key run at once, across all workers."""
+        query: LiteralString = "select drydock.declare_concurrency_limit(%s, %s::int)"
+        self._declare(f"concurrency limit {key}", query, (key, max_running))
+
+    def rate_limit(self, key: str, tokens: float, per: Duration = "1s", *, burst: float | None = None) -> None:
+        """Jobs with this rate key may spend `tokens` in each `per`, across all workers."""
+        params = (key, tokens, timedelta(seconds=to_seconds(per, "per")), burst)
+        self._declare(f"rate limit {key}", "select drydock.declare_rate_limit(%s, %s, %s, %s)", params)
+
+    def fairness(self, queue: str, path: str, max_running: int) -> None:
+        """At most `max_running` of the queue's jobs run at once for each value at the dotted payload `path`."""
+        query: LiteralString = "select drydock.declare_fairness(%s, %s, %s::int)"
+        self._declare(f"fairness cap of {queue}", query, (queue, path, max_running))
+
+    def _declare(self, what: str, query: LiteralString, params: tuple[object, ...]) -> None:
+        if what in self.declarations:
+            raise ConfigurationError(f"The {what} is declared twice.", "Remove or rename one.")
+        self.declarations[what] = Declaration(query, params)
+
+
+def _backoff_function(backoff: Duration | Callable[[int], Duration] | None) -> Callable[[int], Duration] | None:
+    if backoff is None or callable(backoff):
+        return backoff
+    seconds = to_seconds(backoff, "backoff")
+    return lambda attempt: seconds
+
+
+def _annotated_payload(kind: str, function: Callable[..., Any]) -> object:
+    signature = inspect.signature(function)
+    try:
+        signature.bind(None)
+    except TypeError:
+        raise ConfigurationError(f"The handler of {kind} must take one argument, the job.") from None
+    annotation = next(iter(signature.parameters.values())).annotation
+    if isinstance(annotation, str) and "[" in annotation:
+        try:
+            annotation = next(iter(inspect.signature(function, eval_str=True).parameters.values())).annotation
+        except NameError as error:
+            raise ConfigurationError(
+                f"The annotations of the handler of {kind} cannot be read: {error}.", "Pass the type as payload=."
+            ) from None
+    return typing.get_args(annotation)[0] if typing.get_origin(annotation) is Job else Any
+
+
+def _decoder(kind: str, payload_type: object) -> Callable[[str], Any]:
+    if validate := getattr(payload_type, "model_validate_json", None):  # a pydantic model
+        return typing.cast(Callable[[str], Any], validate)
+    try:
+        return msgspec.json.Decoder(payload_type).decode
+    except (TypeError, NameError) as error:
+        raise ConfigurationError(f"The payload type of {kind} cannot be used: {error}.") from None

@@ -1,0 +1,96 @@
+"""One connection that is opened again whenever it has been lost."""
+
+import logging
+import random
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, LiteralString
+
+import psycopg
+
+from drydock.db.connect import Connection, connect
+from drydock.db.errors import DriverError, DrydockError, translate
+from drydock.db.schema import QUEUE
+
+log = logging.getLogger("drydock")
+
+
+class Link:
+    """Threads may share it. Calls raise DrydockError, and none is repeated here: its outcome may be unknown."""
+
+    def __init__(self, dsn: str, purpose: str, deadline: float) -> None:
+        self._dsn, self._purpose, self._deadline = dsn, purpose, deadline
+        self._conn: Connection | None = None
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def call(self, query: LiteralString, params: Sequence[object] | None = None) -> list[tuple[Any, ...]]:
+        with self._turn() as conn:
+            return conn.execute(query, params).fetchall()
+
+    def try_out(self, calls: Sequence[tuple[LiteralString, Sequence[object]]]) -> None:
+        """Raise what these calls would raise, and change nothing."""
+        for query, params in calls:
+            with self._turn() as conn, conn.transaction(force_rollback=True):
+                conn.execute(query, params)
+
+    def close(self) -> None:
+        """Never waits: a call under way closes the connection when it ends."""
+        self._closed = True
+        if self._lock.acquire(blocking=False):
+            self._disconnect()
+            self._lock.release()
+
+    @contextmanager
+    def _turn(self) -> Iterator[Connection]:
+        with self._lock:
+            try:
+                yield self._connection()
+            except psycopg.Error as error:
+                if isinstance(error, psycopg.errors.ReadOnlySqlTransaction):
+                    # After a failover the address may lead to the new primary.
+                    self._disconnect()
+                raise translate(error) from None
+            finally:
+                if self._conn and (self._closed or self._conn.closed):
+                    self._disconnect()
+
+    def _connection(self) -> Connection:
+        if self._closed:
+            raise DriverError("The connection was closed.")
+        if self._conn is None:
+            self._conn = connect(self._dsn, purpose=self._purpose, deadline=self._deadline)
+            try:
+                QUEUE.require(self._conn)
+            except BaseException:
+                self._disconnect()
+                raise
+        return self._conn
+
+    def _disconnect(self) -> None:
+        if self._conn:
+            self._conn.close()
+            self._conn = None
+
+
+class Trouble:
+    """Paces the retries of one activity, and logs a run of failures once rather than at every try."""
+
+    def __init__(self, activity: str, longest_pause: float) -> None:
+        self._activity, self._longest_pause = activity, longest_pause
+        self._failures = 0
+        self._said = ""
+
+    def pause_after(self, error: DrydockError) -> float:
+        """Seconds to wait before the next try."""
+        if error.message != self._said:
+            self._said = error.message
+            log.warning("Cannot %s; will keep trying. %s", self._activity, error.message)
+        self._failures += 1
+        return min(0.01 * (1 << min(self._failures, 20)), self._longest_pause) * random.uniform(0.5, 1)
+
+    def over(self) -> None:
+        if self._failures:
+            log.info("Can %s again.", self._activity)
+            self._failures, self._said = 0, ""

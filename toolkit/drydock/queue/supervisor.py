@@ -1,0 +1,234 @@
+"""Keeps a number of workers alive while their function is enabled."""
+
+import math
+import os
+import signal
+import threading
+from collections.abc import Sequence
+from datetime import timedelta
+from time import monotonic
+
+from drydock.db.connect import resolve_dsn
+from drydock.db.errors import DrydockError, IncompatibleSchemaError
+from drydock.durations import format_duration
+from drydock.phrases import count
+from drydock.queue.children import Child, Registration, Start, starter_of
+from drydock.queue.job import Duration
+from drydock.queue.link import Link, Trouble, log
+from drydock.queue.listener import Listener
+from drydock.queue.threads import Bell, start_thread, stop_signals
+from drydock.queue.worker.settings import check_count, check_label, check_seconds
+
+_FUNCTION = "select enabled, revision from drydock.worker_functions where function_name = %s"
+_WORKERS = """
+    select id, state, present, host, pid, lease, deprecated_at is not null from drydock.workers
+    where function_name = %s and left(replace(id::text, '-', ''), 12) = any(%s::text[]) order by started_at
+"""
+_TICK = 0.05
+_CALL_TIMEOUT = 10.0
+_SETTLING = 2.0
+"""After an outage, seconds for workers to heartbeat again before they are taken for dead."""
+_MOST_DOUBLINGS = 4
+_STEADY_AFTER = 30.0
+"""A child that has lasted this many seconds was not part of a crash loop."""
+
+
+class Supervisor:
+    """`workers` counts the function's live workers wherever they run, so a second supervisor is a standby.
+
+    `command` is a program and its arguments, or a function that starts a process given variables for its environment.
+    """
+
+    def __init__(
+        self,
+        command: Sequence[str] | Start,
+        *,
+        function: str,
+        workers: int = 1,
+        dsn: str | None = None,
+        listen_dsn: str | None = None,
+        debounce: Duration = 1.0,
+        poll_interval: Duration = 1.0,
+        grace: Duration = 60.0,
+    ) -> None:
+        self._function, self._wanted = check_label(function, "function name"), check_count(workers, "workers", 1)
+        self._debounce = check_seconds(debounce, "debounce", 0.001)
+        self._poll_interval = check_seconds(poll_interval, "poll_interval", 0.001)
+        self._grace = check_seconds(grace, "grace", 0)
+        self._start = command if callable(command) else starter_of(command)
+        dsn, direct = resolve_dsn(dsn), listen_dsn or os.environ.get("DRYDOCK_LISTEN_DSN")
+        direct = resolve_dsn(direct) if direct else None
+        # In the environment, not on the command line, where anyone on the host could read a password.
+        self._environment = {k: v for k, v in (("DRYDOCK_DSN", dsn), ("DRYDOCK_LISTEN_DSN", direct)) if v}
+        self._link = Link(dsn, "supervisor", _CALL_TIMEOUT)
+        self._review_now, self._look_now = Bell(), Bell()
+        self._listener = Listener(dsn, direct, ["drydock"], self._on_notify, self._review_now.ring, _CALL_TIMEOUT)
+        self._children: list[Child] = []
+        self._starting = threading.Lock()
+        self._grace_ends = math.inf
+        self._error: Exception | None = None
+        self._function_row: tuple[bool, int] | None = None
+        self._quick_exits = 0
+        self._start_after = self._settled_at = self._slowed_at = 0.0
+
+    def stop(self) -> None:
+        """What SIGTERM does. Returns at once; safe from any thread and from a signal handler."""
+        self._grace_ends = min(self._grace_ends, monotonic() + self._grace)
+        self._look_now.ring()
+
+    def run(self) -> None:
+        """Until SIGTERM or `stop()`. Raises DrydockError if the database cannot be used at the start."""
+        with stop_signals(self._on_signal):
+            start_thread("supervisor", self._watch, self._fail)
+            try:
+                while not self._is_stopping:
+                    if self._reap():
+                        self._review_now.ring()
+                    self._look_now.wait(_TICK)
+            finally:
+                self.stop()
+                self._listener.stop()
+                self._review_now.ring()
+                self._stop_children()
+                self._link.close()
+        if self._error:
+            raise self._error
+
+    @property
+    def _is_stopping(self) -> bool:
+        return self._grace_ends != math.inf
+
+    def _watch(self) -> None:
+        self._link.call("select")
+        log.info("Keeping %s of %s alive.", count(self._wanted, "worker"), self._function)
+        start_thread("listener", self._listener.run, self._fail)
+        trouble = Trouble("see the function's state, so starting nothing", min(self._poll_interval, 1))
+        while not self._is_stopping:
+            try:
+                pause = self._review()
+                trouble.over()
+            except IncompatibleSchemaError:
+                raise
+            except DrydockError as error:
+                if self._is_stopping:
+                    return
+                pause, self._settled_at = trouble.pause_after(error), math.inf
+            self._review_now.wait(pause)
+
+    def _review(self) -> float:
+        """Returns how long to wait, unless woken, before the next review."""
+        is_enabled = self._read_function()
+        if self._settled_at == math.inf:
+            self._settled_at = monotonic() + _SETTLING
+            for child in self._children:
+                child.excuse_silence()
+        self._read_children()
+        room = self._wanted - sum(child.counts for child in self._children)
+        if not is_enabled or room <= 0:
+            return self._poll_interval
+        if (early := max(self._start_after, self._settled_at) - monotonic()) > 0:
+            return min(early, self._poll_interval)
+        # The debounce is kept here, where an enable can cut it short.
+        [(granted,)] = self._link.call(
+            "select drydock.reserve_worker_starts(%s, %s::int, %s)", (self._function, self._wanted, timedelta(0))
+        )
+        for _ in range(min(granted, room)):
+            self._start_child()
+        return self._poll_interval
+
+    def _read_function(self) -> bool:
+        rows = self._link.call(_FUNCTION, (self._function,))
+        before, self._function_row = self._function_row, (rows[0][0], rows[0][1]) if rows else None
+        is_enabled = not rows or bool(rows[0][0])
+        if before and before != self._function_row:
+            # An operator has acted, perhaps on whatever made the workers fail.
+            self._quick_exits, self._start_after, self._slowed_at = 0, 0.0, monotonic()
+        if is_enabled != (before is None or before[0]):
+            log.info("%s is %s.", self._function, "enabled" if is_enabled else "disabled: starting no workers")
+        return is_enabled
+
+    def _read_children(self) -> None:
+        # Taken before the query, so that a child which has exited is seen with all that it registered.
+        exited = [child for child in self._children if child.exit_code is not None]
+        rows = self._link.call(_WORKERS, (self._function, [child.launch for child in self._children]))
+        registrations = {row[0].hex[:12]: Registration(*row) for row in rows}
+        for child in self._children:
+            child.observe(registrations.get(child.launch))
+            if not child.counts and not child.written_off:
+                self._write_off(child)
+        for child in exited:
+            if worker := child.dead_worker:
+                [(rescued,)] = self._link.call("select drydock.worker_died(%s)", (worker,))
+                log.info("Rescued %s from pid %d.", count(rescued, "job"), child.process.pid)
+            with self._starting:
+                self._children = [other for other in self._children if other is not child]
+
+    def _write_off(self, child: Child) -> None:
+        """Slow down if children keep leaving soon after they start, unless a rollout is sending them away."""
+        child.written_off = True
+        is_quick = monotonic() - child.started_at < _STEADY_AFTER
+        is_enabled = self._function_row is None or self._function_row[0]
+        if not is_quick or (child.registration and child.registration.deprecated) or not is_enabled:
+            self._quick_exits = 0
+        elif child.started_at > self._slowed_at:
+            # Children that were started together and failed together count once.
+            self._slowed_at = monotonic()
+            pause = self._debounce * (1 << min(self._quick_exits, _MOST_DOUBLINGS))
+            self._start_after = max(self._start_after, child.started_at + pause)
+            self._quick_exits += 1
+
+    def _start_child(self) -> None:
+        with self._starting:
+            if self._is_stopping:
+                return
+            self._start_after = monotonic() + self._debounce
+            try:
+                child = Child(self._start, self._environment)
+            except OSError as error:
+                # A deploy may be replacing the program just now.
+                log.error("Cannot start a worker: %s.", error)
+                return
+            self._children = [*self._children, child]
+        log.info("Started pid %d.", child.process.pid)
+
+    def _reap(self) -> bool:
+        exited = False
+        for child in self._children:
+            if child.exit_code is None and (code := child.process.poll()) is not None:
+                child.exit_code, exited = code, True
+                how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
+                (log.warning if code else log.info)("Pid %d %s.", child.process.pid, how)
+        return exited
+
+    def _stop_children(self) -> None:
+        with self._starting:
+            children = self._children
+        if any(child.exit_code is None for child in children):
+            log.info("Stopping %s.", count(sum(child.exit_code is None for child in children), "worker"))
+        for number in (signal.SIGTERM, signal.SIGCONT):
+            for child in children:
+                child.send(number)
+        is_killed = False
+        while left := [child for child in children if child.exit_code is None or child.has_survivors()]:
+            if not is_killed and monotonic() >= self._grace_ends:
+                log.warning("Killing %s after %s.", count(len(left), "worker"), format_duration(self._grace))
+                for child in left:
+                    child.send(signal.SIGKILL)
+                is_killed = True
+            self._look_now.wait(_TICK / 2)
+            self._reap()
+
+    def _fail(self, error: Exception) -> None:
+        if not self._is_stopping:
+            self._error = error
+            self.stop()
+
+    def _on_signal(self, number: signal.Signals) -> None:
+        if number == signal.SIGINT and self._is_stopping:
+            for child in self._children:
+                child.send(number)
+        self.stop()
+
+    def _on_notify(self, _channel: str, payload: str) -> None:
+        if payload == f"f:{self._function}":
+            self._review_now.ring()

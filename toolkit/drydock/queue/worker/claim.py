@@ -1,0 +1,73 @@
+"""A job as its worker holds it, from the claim until its outcome is in the database."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import psycopg
+
+from drydock.queue.job import Job, Outcome, Transaction
+
+GIVEN_BACK = Outcome("give_back")
+INTERRUPTED = Outcome("interrupt")
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """What the jobs of one claim call share."""
+
+    token: int
+    claimed_at: float
+    """By the monotonic clock, like every time in the worker."""
+    epoch: int
+    """The runner's epoch when the call was made. A job from an earlier epoch may be from before a fence."""
+    beat_now: Callable[[], None]
+    open_transaction: Callable[["Claim", Any], Transaction]
+
+
+class Claim(Job[Any], kw_only=True):
+    """Decoded straight from the database's JSON, so `payload` is text until the handler is about to start."""
+
+    batch: Any = None
+    """A Batch, which the decoder must not be told about."""
+    task: Any = None
+    started_at: float = 0.0
+    """Zero until the handler starts, and moved on by `touch`."""
+    stop_by: float = 0.0
+    """When a handler that has timed out is given up on."""
+    was_told: bool = False
+    """The handler knows that it should stop, so a plain return no longer means that its work is done."""
+    in_transaction: bool = False
+    """The outcome has been written in the handler's transaction, so the claim may rightly be gone."""
+    recorded_status: str | None = None
+    """The job's status once that transaction is known to have committed."""
+    error: Any = None
+
+    @property
+    def cancelled(self) -> bool:
+        if self.stop_reason is None:
+            return False
+        self.was_told = True
+        return True
+
+    def touch(self) -> None:
+        self.started_at = time.monotonic()
+        self.batch.beattime.monotonic()
+
+    def transaction(self, conn: psycopg.Connection[Any] | psycopg.AsyncConnection[Any] | None = None) -> Transaction:
+        batch: Batch = self.batch
+        return batch.open_transaction(self, conn)
+
+
+decode_claims = msgspec.json.Decoder(list[Claim]).decode
+
+
+def int_array(numbers: list[int]) -> str:
+    """An array literal, several times quicker to make than the driver's adaptation of a list."""
+    return f"{{{msgspec.json.encode(numbers)[1:-1].decode()}}}"
+
+
+def ids_and_tokens(jobs: list[Claim]) -> tuple[str, str]:
+    return int_array([job.id for job in jobs]), int_array([job.batch.token for job in jobs])

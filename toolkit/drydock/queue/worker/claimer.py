@@ -1,0 +1,155 @@
+"""Claims jobs whenever there is room for them. The fence is in the claim itself; nothing here is trusted with it."""
+
+import math
+import threading
+from collections.abc import Callable
+from time import monotonic
+from typing import Any
+
+import msgspec
+
+from drydock.db.errors import DrydockError, InvalidInputError
+from drydock.queue.job import ChildResult
+from drydock.queue.link import Link, Trouble
+from drydock.queue.worker.claim import GIVEN_BACK, Batch, Claim, decode_claims, int_array
+from drydock.queue.worker.hooks import MOST_BACKLOG
+from drydock.queue.worker.parts import Parts
+
+_CLAIM = "select state, token, jobs::text, next_cursor, wait from drydock.claim(%s, %s::int, %s)"
+_CHILDREN = "select child_id, kind, status, result::text, error from drydock.child_results(%s)"
+
+
+class Claimer:
+    def __init__(self, parts: Parts, link: Link, on_state: Callable[[str], None]) -> None:
+        self._parts, self._link, self._on_state = parts, link, on_state
+        self._stopped = threading.Event()
+        self._cursor: str | None = None
+        self._job_bytes = 0.0
+        self._undeclared = list(parts.app.declarations.values())
+        self._in_doubt = False
+        """A claim may have committed without its reply arriving."""
+
+    def run(self) -> None:
+        parts = self._parts
+        trouble = Trouble("claim", longest_pause=min(parts.settings.poll_interval, 1))
+        while not self._stopped.is_set():
+            try:
+                pause = self._step()
+            except DrydockError as error:
+                if self._undeclared and isinstance(error, InvalidInputError):
+                    raise
+                self._stopped.wait(trouble.pause_after(error))
+                continue
+            trouble.over()
+            if pause:
+                parts.claim_now.wait(pause)
+        while self._in_doubt:
+            try:
+                self._release_unheld()
+            except DrydockError as error:
+                if parts.closed.wait(trouble.pause_after(error)):
+                    return
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._parts.claim_now.ring()
+
+    def _step(self) -> float:
+        """Returns how long to wait, unless woken, before the next step."""
+        parts, poll_interval = self._parts, self._parts.settings.poll_interval
+        if self._in_doubt:
+            self._release_unheld()
+        if self._undeclared:
+            return self._declare()
+        if parts.hooks.backlog > MOST_BACKLOG:
+            return 0.01
+        if len(parts.recorder.pending) > parts.recorder.batch_size:
+            return poll_interval
+        if not (room := parts.runner.room(self._job_bytes)):
+            return poll_interval
+        return min(self._claim(min(room, parts.recorder.batch_size)), poll_interval)
+
+    def _declare(self) -> float:
+        """Only a worker that may serve declares, so that old code restarting behind the fence overwrites nothing."""
+        [(state, _, _, _, wait)] = self._link.call(_CLAIM, (self._parts.id, 0, None))
+        self._on_state(state)
+        while state == "active" and self._undeclared:
+            self._link.call(*self._undeclared[0])
+            del self._undeclared[0]
+        return 0 if state == "active" else wait or self._parts.settings.poll_interval
+
+    def _claim(self, wanted: int) -> float:
+        parts = self._parts
+        epoch, asked_at = parts.runner.epoch, monotonic()
+        if self._stopped.is_set():
+            return 0
+        self._in_doubt = True
+        [(state, token, encoded, self._cursor, wait)] = self._link.call(_CLAIM, (parts.id, wanted, self._cursor))
+        jobs = decode_claims(encoded) if encoded else []
+        alone = self._complete(jobs)
+        batch = Batch(token, monotonic(), epoch, parts.beat_now.ring, parts.pools.transaction)
+        for job in jobs:
+            job.batch = batch
+        parts.held.update(jobs)
+        self._in_doubt = False
+        self._on_state(state)
+        if batch.claimed_at - asked_at > parts.settings.lease:
+            # This process was frozen, or the reply was; the jobs may be someone else's by now.
+            self._give_back(jobs)
+        elif alone:
+            self._run_alone(alone, jobs)
+        elif jobs:
+            self._job_bytes = len(encoded) / len(jobs)
+            parts.runner.accept(jobs)
+        return math.inf if wait is None else float(wait)
+
+    def _complete(self, jobs: list[Claim]) -> Claim | None:
+        """Fetch finalizers' child results. Returns the job that is suspected of killing its process, if any."""
+        alone = None
+        for job in jobs:
+            if job.extra:
+                alone = job if job.extra.alone else alone
+                if job.extra.children:
+                    job.children = [_child(*row) for row in self._link.call(_CHILDREN, (job.id,))]
+        return alone
+
+    def _run_alone(self, suspect: Claim, jobs: list[Claim]) -> None:
+        """Keep other jobs out of the process, so that a further crash counts against the suspect only.
+
+        Each wait is bounded by the lease, because one long job must not idle a whole worker.
+        """
+        parts, runner = self._parts, self._parts.runner
+        self._give_back([job for job in jobs if job is not suspect])
+        if suspect.batch.epoch != runner.epoch:
+            self._give_back([suspect])
+            return
+        runner.give_back_unstarted()
+        epoch = suspect.batch.epoch + 1
+        self._wait_until(lambda: len(parts.held) == 1 or runner.epoch != epoch)
+        suspect.batch = Batch(suspect.batch.token, monotonic(), epoch, parts.beat_now.ring, parts.pools.transaction)
+        runner.accept([suspect])
+        self._wait_until(lambda: suspect not in parts.held)
+
+    def _wait_until(self, condition: Callable[[], bool]) -> None:
+        deadline = monotonic() + self._parts.settings.lease
+        while not (condition() or self._stopped.is_set() or monotonic() > deadline):
+            self._parts.claim_now.wait(0.05)
+
+    def _give_back(self, jobs: list[Claim]) -> None:
+        for job in jobs:
+            job.outcome = GIVEN_BACK
+            self._parts.recorder.add(job)
+
+    def _release_unheld(self) -> None:
+        held = int_array([job.id for job in self._parts.held.copy()])
+        self._link.call("select drydock.release_unheld(%s, %s::bigint[])", (self._parts.id, held))
+        self._in_doubt = False
+
+
+def _child(child_id: int, kind: str, status: str, encoded: str | None, error: str | None) -> ChildResult:
+    result: Any = None
+    try:
+        result = msgspec.json.decode(encoded or "null")
+    except (msgspec.DecodeError, RecursionError) as unreadable:
+        error = f"The result cannot be read: {unreadable}"
+    return ChildResult(child_id, kind, status, result, error)

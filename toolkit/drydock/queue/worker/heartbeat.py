@@ -1,0 +1,93 @@
+"""Registers the worker, renews its leases and learns its state, on a thread and connection that nothing else uses."""
+
+import os
+import socket
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from time import monotonic
+
+from drydock.db.errors import DrydockError, IncompatibleSchemaError
+from drydock.queue.link import Trouble, log
+from drydock.queue.worker.claim import Claim, ids_and_tokens
+from drydock.queue.worker.parts import Parts
+
+_REGISTER = "select drydock.register_worker(%s, %s, %s, %s, %s::text[], %s::text[], %s, %s, %s::int)"
+_BEAT = """
+    select state, answers, (select enabled from drydock.worker_functions where function_name = %s),
+        (select max_claim_batch from drydock.settings)
+    from drydock.heartbeat(%s, %s::bigint[], %s::bigint[], %s)
+"""
+_SHORTEST_GAP = 0.01
+
+
+@dataclass(frozen=True)
+class Identity:
+    name: str
+    function: str
+    version: str
+    queues: list[str]
+
+
+class Heartbeat:
+    def __init__(self, parts: Parts, identity: Identity, on_state: Callable[[str], None]) -> None:
+        self._parts, self._identity, self._on_state = parts, identity, on_state
+        self._link = parts.heartbeat_link
+        self.listening: bool | None = None
+        self.beat_at = 0.0
+        """When the last successful beat was sent."""
+
+    def register(self) -> None:
+        parts, who = self._parts, self._identity
+        lease, kinds = timedelta(seconds=parts.settings.lease), list(parts.app.handlers)
+        where = (socket.gethostname(), os.getpid())
+        self._link.call(_REGISTER, (parts.id, who.name, who.function, who.version, who.queues, kinds, lease, *where))
+
+    def run(self) -> None:
+        parts = self._parts
+        trouble = Trouble("renew leases", longest_pause=min(parts.settings.heartbeat_interval, 1))
+        while not parts.closed.is_set():
+            began = monotonic()
+            try:
+                self.beat()
+            except IncompatibleSchemaError:
+                raise
+            except DrydockError as error:
+                if not parts.closed.is_set():
+                    parts.closed.wait(trouble.pause_after(error))
+                continue
+            trouble.over()
+            parts.beat_now.wait(began + parts.settings.heartbeat_interval - monotonic())
+            # A handler may call touch() in a tight loop.
+            parts.closed.wait(max(began + _SHORTEST_GAP - monotonic(), 0))
+
+    def beat(self) -> None:
+        parts, sent_at = self._parts, monotonic()
+        # A job that has just been claimed has a fresh lease, and most are gone before they need another.
+        fresh_since = sent_at - min(parts.settings.lease / 10, 0.3)
+        running = set(parts.runner.running)
+        jobs = [job for job in parts.held.copy() if job.batch.claimed_at < fresh_since or job in running]
+        [(state, answers, enabled, parts.recorder.batch_size)] = self._link.call(
+            _BEAT, (self._identity.function, parts.id, *ids_and_tokens(jobs), self.listening)
+        )
+        self.beat_at = sent_at
+        still_running = set(parts.runner.running)
+        for job, answer in zip(jobs, answers, strict=True):
+            if not job.in_transaction:
+                self._heed(job, answer, job in still_running)
+        if state == "unknown":
+            self.register()
+            parts.beat_now.ring()
+            parts.claim_now.ring()
+            return
+        # Exiting while the function is disabled would only have systemd or Kubernetes start the same code again.
+        self._on_state("retired, fenced" if state == "retired" and not enabled else state)
+
+    def _heed(self, job: Claim, answer: str, is_running: bool) -> None:
+        if answer == "held":
+            if is_running and job.started_at:
+                self._parts.hooks.fire("heartbeat", job)
+        elif job.stop_reason is None and (is_running or not job.started_at):
+            if is_running:
+                log.warning("Stopping %r: %s.", job, "it was cancelled" if answer == "cancel" else "its claim was lost")
+            self._parts.runner.tell([job], "cancelled" if answer == "cancel" else "lost")

@@ -1,0 +1,40 @@
+"""The SQL that writes each kind of outcome. Every statement gives one (answer, new status) row for each job."""
+
+from typing import LiteralString
+
+from drydock.queue.job import COMPLETED, Action
+from drydock.queue.worker.claim import Claim, ids_and_tokens
+
+Statement = tuple[LiteralString, tuple[object, ...]]
+
+_DUE = "coalesce(o.at, clock_timestamp() + o.delay)"
+_CALLS: dict[Action, LiteralString] = {
+    "fail": "drydock.fail(o.id, o.token, o.text, o.retry, o.delay)",
+    "defer": "drydock.defer(o.id, o.token, o.delay, o.text)",
+    "retry_later": "drydock.retry_later(o.id, o.token, o.delay, o.text)",
+    "suspend": f"drydock.suspend(o.id, o.token, {_DUE}, o.text)",
+    "reschedule": f"drydock.reschedule(o.id, o.token, {_DUE})",
+}
+_ROWS = """(
+    select id, token, text, retry, make_interval(secs => seconds) as delay, at, place
+    from unnest(%s::bigint[], %s::bigint[], %s::text[], %s::boolean[], %s::float8[], %s::timestamptz[])
+        with ordinality given (id, token, text, retry, seconds, at, place)
+) o"""
+
+
+def statement(action: Action, jobs: list[Claim]) -> Statement:
+    """For jobs whose outcomes all have this action."""
+    keys = ids_and_tokens(jobs)
+    outcomes = [job.outcome or COMPLETED for job in jobs]
+    texts = [outcome.text for outcome in outcomes]
+    if action == "complete":
+        return (
+            "select unnest(drydock.complete_many(%s::bigint[], %s::bigint[], %s::text[]::json[])), 'completed'",
+            (*keys, texts if any(texts) else None),
+        )
+    if action in ("give_back", "interrupt"):
+        return "select unnest(drydock.release(%s::bigint[], %s::bigint[], %s)), 'ready'", (*keys, action == "interrupt")
+    return (
+        f"select r.outcome, r.status from {_ROWS}, lateral {_CALLS[action]} r order by o.place",
+        (*keys, texts, *([getattr(outcome, name) for outcome in outcomes] for name in ("retry", "delay", "at"))),
+    )

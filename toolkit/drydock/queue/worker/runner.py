@@ -1,0 +1,242 @@
+"""Starts handlers as slots come free: `async def` on one event loop, `def` on threads."""
+
+import asyncio
+import contextvars
+import inspect
+import queue
+import threading
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable
+from time import monotonic
+
+from drydock.queue.app import Handler
+from drydock.queue.job import StopReason
+from drydock.queue.link import log
+from drydock.queue.threads import start_thread
+from drydock.queue.worker import tracing, verdict
+from drydock.queue.worker.claim import GIVEN_BACK, Claim
+from drydock.queue.worker.hooks import Hooks
+from drydock.queue.worker.loop import await_on
+from drydock.queue.worker.prefetch import HORIZON, LONGEST_WAIT, Prefetch
+from drydock.queue.worker.settings import Settings
+
+
+class Runner:
+    def __init__(
+        self,
+        handlers: dict[str, Handler],
+        settings: Settings,
+        loop: asyncio.AbstractEventLoop,
+        hooks: Hooks,
+        *,
+        record: Callable[[Claim], None],
+        on_room: Callable[[], None],
+        on_error: Callable[[Exception], None],
+    ) -> None:
+        self._handlers, self._settings, self._loop, self._hooks = handlers, settings, loop, hooks
+        self._record, self._on_room, self._on_error = record, on_room, on_error
+        self._lock = threading.Lock()
+        self._waiting: deque[Claim] = deque()
+        self._running: set[Claim] = set()
+        self._prefetch = Prefetch(settings.prefetch)
+        self._report_room_at = -1
+        self._for_threads: queue.SimpleQueue[Claim | None] = queue.SimpleQueue()
+        self._threads = self._busy_threads = 0
+        # Each job gets a copy, so that nothing one handler sets is seen by the next.
+        self._context = contextvars.copy_context()
+        self.epoch = 0
+        self.runaways: set[Claim] = set()
+        """Handlers that ignored their timeout. They keep their slots and leases until the process ends."""
+
+    @property
+    def running(self) -> list[Claim]:
+        with self._lock:
+            return list(self._running)
+
+    def room(self, job_bytes: float) -> int:
+        """How many jobs to claim now. After answering 0, it calls `on_room` when that changes."""
+        with self._lock:
+            ahead = self._prefetch.ahead(job_bytes)
+            room = self._settings.concurrency - len(self._running) + ahead - len(self._waiting)
+            if room > 0 and len(self._waiting) <= ahead // 2:
+                return room
+            self._report_room_at = ahead // 2
+            return 0
+
+    def accept(self, jobs: list[Claim]) -> None:
+        with self._lock:
+            self._waiting.extend(jobs)
+            self._fill(monotonic(), on_loop=False)
+
+    def give_back_unstarted(self) -> None:
+        """Also covers the jobs of a claim that is on its way, and those in line for the event loop."""
+        with self._lock:
+            self.epoch += 1
+            self._fill(monotonic(), on_loop=False)
+
+    def tell(self, jobs: Iterable[Claim], reason: StopReason) -> None:
+        """Ask handlers to stop. Those that have not started never will."""
+        for job in jobs:
+            if job.stop_reason is None or (reason == "timeout" and not job.stop_by):
+                job.stop_reason = reason
+                self._loop.call_soon_threadsafe(_cancel, job)
+
+    def watch(self, now: float) -> None:
+        """Give back what has waited too long for a slot, and enforce timeouts."""
+        with self._lock:
+            self._fill(now, on_loop=False)
+        for job in self.running:
+            timeout = self._handlers[job.kind].timeout
+            if timeout is None or not job.started_at or job.recorded_status or job in self.runaways:
+                continue
+            if not job.stop_by and now > job.started_at + timeout:
+                self.tell([job], "timeout")
+                job.stop_by = now + self._settings.stop_patience
+            elif job.stop_by and job.task and not job.was_told and asyncio.current_task(self._loop) is not job.task:
+                # Another handler is blocking the event loop, so this one has not had its chance to stop.
+                job.stop_by = now + self._settings.stop_patience
+            elif job.stop_by and now > job.stop_by:
+                self._give_up_on(job)
+
+    def abandon(self, delay: float) -> list[Claim]:
+        """Record an outcome for each handler that is still running. The process must end within `delay`."""
+        with self._lock:
+            abandoned, self._running = self._running, set()
+        for job in abandoned:
+            if not job.recorded_status:
+                is_runaway = job in self.runaways
+                job.outcome = (
+                    verdict.runaway(job, self._handlers[job.kind]) if is_runaway else verdict.unstoppable(delay)
+                )
+            self._record(job)
+        return list(abandoned)
+
+    def stop(self) -> None:
+        for _ in range(self._threads):
+            self._for_threads.put(None)
+
+    def _give_up_on(self, job: Claim) -> None:
+        with self._lock:
+            if job in self._running:
+                self.runaways.add(job)
+                log.error("%r ignores its timeout. Only ending this process can stop it.", job)
+
+    def _fill(self, now: float, on_loop: bool) -> None:
+        """Called with the lock held."""
+        waiting, running = self._waiting, self._running
+        while waiting:
+            job = waiting[0]
+            if job.batch.epoch != self.epoch or now - job.batch.claimed_at > LONGEST_WAIT:
+                job.outcome = GIVEN_BACK
+                self._record(job)
+            elif len(running) < self._settings.concurrency:
+                running.add(job)
+                if not self._handlers[job.kind].is_async:
+                    self._hand_to_thread(job)
+                elif on_loop:
+                    self._start_task(job)
+                else:
+                    self._loop.call_soon_threadsafe(self._start_task, job)
+            else:
+                break
+            waiting.popleft()
+        if len(waiting) <= self._report_room_at and len(running) < self._settings.concurrency + self._report_room_at:
+            self._report_room_at = -1
+            self._on_room()
+
+    def _start_task(self, job: Claim) -> None:
+        self._loop.create_task(self._run_async(job), context=self._context.copy())
+
+    def _hand_to_thread(self, job: Claim) -> None:
+        self._for_threads.put(job)
+        self._busy_threads += 1
+        if self._busy_threads > self._threads:
+            self._threads += 1
+            start_thread("handler", self._serve, self._on_error)
+
+    def _serve(self) -> None:
+        while job := self._for_threads.get():
+            self._context.copy().run(self._run_sync, job)
+
+    def _prepare(self, job: Claim, handler: Handler) -> bool:
+        """The last look before the handler starts. If it must not, this sets the outcome."""
+        if job.stop_reason or job.batch.epoch != self.epoch:
+            job.outcome = GIVEN_BACK
+            return False
+        try:
+            job.payload = handler.decode(job.payload)
+        except BaseException as error:
+            job.outcome = verdict.refuse_payload(job, error)
+            return False
+        job.started_at = monotonic()
+        if self._hooks.in_use:
+            self._hooks.fire("claim", job)
+        return True
+
+    async def _run_async(self, job: Claim) -> None:
+        handler = self._handlers[job.kind]
+        result = error = None
+        if self._prepare(job, handler):
+            job.task = asyncio.current_task()
+            try:
+                if job.extra and job.extra.traceparent:
+                    with tracing.span(job, job.extra):
+                        result = await handler.function(job)
+                else:
+                    result = await handler.function(job)
+            except BaseException as raised:
+                error = raised
+            job.task = None
+        self._finish(job, handler, result, error, on_loop=True)
+
+    def _run_sync(self, job: Claim) -> None:
+        handler = self._handlers[job.kind]
+        result = error = None
+        if self._prepare(job, handler):
+            try:
+                if job.extra and job.extra.traceparent:
+                    with tracing.span(job, job.extra):
+                        result = self._call(handler, job)
+                else:
+                    result = self._call(handler, job)
+            except BaseException as raised:
+                error = raised
+        self._finish(job, handler, result, error, on_loop=False)
+
+    def _call(self, handler: Handler, job: Claim) -> object:
+        result = handler.function(job)
+        if result is not None and inspect.isawaitable(result):
+            # An `async def` behind a plain decorator.
+            return await_on(self._loop, _cancellably(job, result))
+        return result
+
+    def _finish(self, job: Claim, handler: Handler, result: object, error: BaseException | None, on_loop: bool) -> None:
+        now = monotonic()
+        if job.started_at and handler.timeout and now > job.started_at + handler.timeout:
+            job.stop_reason = "timeout"
+        if job.started_at and (result is not None or error is not None or job.outcome or job.stop_reason):
+            job.outcome = verdict.decide(job, handler, result, error)
+        with self._lock:
+            self._busy_threads -= not handler.is_async
+            if job not in self._running:
+                return
+            self._running.remove(job)
+            if self.runaways and job in self.runaways and not job.recorded_status:
+                job.outcome = verdict.runaway(job, handler)
+            self._prefetch.quick_jobs += now - job.started_at < HORIZON
+            self._record(job)
+            self._fill(now, on_loop)
+
+
+def _cancel(job: Claim) -> None:
+    if job.task:
+        job.was_told = True
+        job.task.cancel()
+
+
+async def _cancellably(job: Claim, call: Awaitable[object]) -> object:
+    job.task = asyncio.current_task()
+    try:
+        return await call
+    finally:
+        job.task = None

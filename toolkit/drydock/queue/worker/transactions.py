@@ -1,0 +1,167 @@
+"""`job.transaction()`: the handler's writes and the job's outcome in one commit."""
+
+import threading
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
+from typing import TYPE_CHECKING, Any
+
+import psycopg
+from psycopg.pq import TransactionStatus
+from psycopg.rows import tuple_row
+
+from drydock.db.connect import AsyncConnection, Connection, connection_options
+from drydock.db.errors import InvalidInputError
+from drydock.queue.job import COMPLETED, ClaimLostError, Transaction
+from drydock.queue.worker.claim import Claim
+from drydock.queue.worker.outcomes import Statement, statement
+from drydock.queue.worker.settings import Settings
+
+if TYPE_CHECKING:
+    from psycopg_pool import AsyncConnectionPool, ConnectionPool
+
+# The pool may be smaller than the number of handlers, and waiting for a turn should not cost an attempt.
+_LONGEST_WAIT_FOR_POOL = 3600
+
+
+class Pools:
+    """One pool for `def` handlers and one for `async def`, each opened by its first use."""
+
+    def __init__(self, dsn: str, settings: Settings) -> None:
+        self._dsn, self._settings = dsn, settings
+        self._lock = threading.Lock()
+        self._sync: ConnectionPool[Connection] | None = None
+        self._async: AsyncConnectionPool[AsyncConnection] | None = None
+
+    def transaction(self, job: Claim, conn: Any) -> Transaction:
+        if job.in_transaction:
+            raise InvalidInputError("This job's outcome is already written.", "Use job.transaction() once, last.")
+        return _EitherWay(self, job, conn)
+
+    @contextmanager
+    def connection(self) -> Iterator[Connection]:
+        from psycopg_pool import ConnectionPool
+
+        def check(conn: Connection) -> None:
+            conn.deadline = self._settings.call_timeout
+            ConnectionPool.check_connection(conn)
+            conn.deadline = None
+
+        with self._lock:
+            if self._sync is None:
+                self._sync = ConnectionPool(connection_class=Connection, check=check, open=True, **self._options())
+        with self._sync.connection() as conn:
+            yield conn
+
+    @asynccontextmanager
+    async def async_connection(self) -> AsyncIterator[AsyncConnection]:
+        from psycopg_pool import AsyncConnectionPool
+
+        async def check(conn: AsyncConnection) -> None:
+            conn.deadline = self._settings.call_timeout
+            await AsyncConnectionPool.check_connection(conn)
+            conn.deadline = None
+
+        if self._async is None:
+            self._async = AsyncConnectionPool(
+                connection_class=AsyncConnection, check=check, open=False, **self._options()
+            )
+        await self._async.open()
+        async with self._async.connection() as conn:
+            yield conn
+
+    def bound_the_rest(self, conn: object) -> None:
+        """The handler's own queries may take as long as they like; the outcome and the commit may not."""
+        if isinstance(conn, Connection | AsyncConnection) and conn.deadline is None:
+            conn.deadline = self._settings.call_timeout
+
+    def close(self) -> None:
+        if self._sync:
+            self._sync.close(timeout=0.5)
+
+    async def close_async(self) -> None:
+        if self._async:
+            await self._async.close(timeout=0.5)
+
+    def _options(self) -> dict[str, Any]:
+        return {
+            "conninfo": self._dsn,
+            "kwargs": connection_options(self._dsn, "handler"),
+            "min_size": 0,
+            "max_size": self._settings.pool_size,
+            "timeout": _LONGEST_WAIT_FOR_POOL,
+            "name": "drydock",
+        }
+
+
+class _EitherWay:
+    def __init__(self, pools: Pools, job: Claim, conn: Any) -> None:
+        self._sync = _transaction(pools, job, conn)
+        self._async = _async_transaction(pools, job, conn)
+
+    def __enter__(self) -> psycopg.Connection[Any]:
+        return self._sync.__enter__()
+
+    def __exit__(self, *exc_info: Any) -> bool | None:
+        return self._sync.__exit__(*exc_info)
+
+    async def __aenter__(self) -> psycopg.AsyncConnection[Any]:
+        return await self._async.__aenter__()
+
+    async def __aexit__(self, *exc_info: Any) -> bool | None:
+        return await self._async.__aexit__(*exc_info)
+
+
+@contextmanager
+def _transaction(pools: Pools, job: Claim, given: psycopg.Connection[Any] | None) -> Iterator[psycopg.Connection[Any]]:
+    with ExitStack() as stack:
+        conn = given or stack.enter_context(pools.connection())
+        with _Ending(job, conn) as ending, conn.transaction():
+            yield conn
+            if not given:
+                pools.bound_the_rest(conn)
+            with psycopg.Cursor(conn, row_factory=tuple_row) as cursor:
+                ending.check(cursor.execute(*ending.statement()).fetchall())
+
+
+@asynccontextmanager
+async def _async_transaction(
+    pools: Pools, job: Claim, given: psycopg.AsyncConnection[Any] | None
+) -> AsyncIterator[psycopg.AsyncConnection[Any]]:
+    async with AsyncExitStack() as stack:
+        conn = given or await stack.enter_async_context(pools.async_connection())
+        with _Ending(job, conn) as ending:
+            async with conn.transaction():
+                yield conn
+                if not given:
+                    pools.bound_the_rest(conn)
+                async with psycopg.AsyncCursor(conn, row_factory=tuple_row) as cursor:
+                    ending.check(await (await cursor.execute(*ending.statement())).fetchall())
+
+
+class _Ending:
+    """Keeps the job's record of whether its outcome is written."""
+
+    def __init__(self, job: Claim, conn: psycopg.BaseConnection[Any]) -> None:
+        self._job = job
+        # Inside a transaction of the handler's, ours is a savepoint, and the commit is not ours to see.
+        self._is_outermost = conn.info.transaction_status == TransactionStatus.IDLE
+        self._status: str | None = None
+
+    def __enter__(self) -> "_Ending":
+        return self
+
+    def statement(self) -> Statement:
+        self._job.in_transaction = True
+        return statement((self._job.outcome or COMPLETED).action, [self._job])
+
+    def check(self, rows: list[tuple[Any, ...]]) -> None:
+        [(answer, self._status)] = rows
+        if answer != "applied":
+            self._job.stop_reason = "lost"
+            raise ClaimLostError(f"Job {self._job.id} is no longer this worker's, so its writes were rolled back.")
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind:
+            self._job.in_transaction = False
+        elif self._is_outermost:
+            self._job.recorded_status = self._status
