@@ -62,6 +62,7 @@ def test_down_starts_only_if_every_file_has_a_way_down(project, down):
     "text",
     [
         "create table a (); select 1 / 0",
+        "create table a (); vacuum a; selcet 1",
         "begin; create table a (); commit; begin; create table b (); commit; select 1 / 0",
         "-- drydock:verify select count(*) = 1 from a\nbegin; create table a (); commit;",
         "create table a ();\n-- drydock:verify\nselect true\nfrom a;",

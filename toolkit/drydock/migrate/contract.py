@@ -10,9 +10,9 @@ from drydock.db.schema import QUEUE
 from drydock.durations import format_duration
 from drydock.migrate.directives import Contract
 from drydock.migrate.errors import ContractError
-from drydock.migrate.indexes import parsed
 from drydock.migrate.lexer import Statement
 from drydock.migrate.script import Script
+from drydock.migrate.syntax import parsed
 from drydock.phrases import count, listing
 
 _MOST_LISTED = 20

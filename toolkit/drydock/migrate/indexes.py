@@ -1,37 +1,17 @@
 """What a statement about an index left in the catalog."""
 
-from typing import Any, NamedTuple
-
-from psycopg import sql
+from typing import NamedTuple
 
 from drydock.migrate.errors import MigrationError
 from drydock.migrate.lexer import Statement
 from drydock.migrate.session import Session
+from drydock.migrate.syntax import parsed, relation_name
 
 
 class Index(NamedTuple):
     qualified: str
     name: str
     is_valid: bool
-
-
-def parsed(statement: Statement) -> Any:
-    """The statement's syntax tree, or None if the parser does not know its syntax: the server may be newer."""
-    import postgast
-
-    try:
-        node = postgast.parse(statement.sql).stmts[0].stmt
-    except postgast.PgQueryError:
-        return None
-    return getattr(node, str(node.WhichOneof("node")))
-
-
-def quoted(*names: str) -> str:
-    return sql.Identifier(*filter(None, names)).as_string()
-
-
-def relation_name(relation: Any) -> str:
-    return quoted(relation.schemaname, relation.relname)
 
 
 def indexes(session: Session, table: str | None = None) -> list[Index]:

@@ -115,7 +115,7 @@ class _Splitter:
             if word.startswith(("--", "/*")):
                 comments.append(token)
             elif word == "\\":
-                self._refuse_unless_dump_guard(base + token.start, inside_statement=bool(held))
+                self._refuse_unless_dump_guard(base + token.start, base + held[0].start if held else None)
                 yield from self._finish(base, held, comments)
                 self._move(self._end_of_line(base + token.start))
                 return
@@ -155,11 +155,16 @@ class _Splitter:
         self._move(end.end() if end else len(self.source))
         return self.source[first : end.start() if end else None]
 
-    def _refuse_unless_dump_guard(self, offset: int, inside_statement: bool) -> None:
+    def _refuse_unless_dump_guard(self, offset: int, statement_start: int | None) -> None:
         """pg_dump's \\restrict only turns psql's backslash commands off, and here they never are on."""
-        if inside_statement or not _DUMP_GUARD.match(self.source, offset):
+        if statement_start is not None or not _DUMP_GUARD.match(self.source, offset):
             command = self.source[offset : self._end_of_line(offset)].split()[0].decode()[:40]
-            raise self._refusal(offset, f"{command} is a psql command, not SQL.", "Remove it, or write it as SQL.")
+            also = (
+                "" if statement_start is None else f" The statement from line {self._line_at(statement_start)} is open."
+            )
+            raise self._refusal(
+                offset, f"{command} is a psql command, not SQL.{also}", "Remove it, or write it as SQL."
+            )
 
     def _refusal(self, offset: int, message: str, remedy: str = "Correct the file.") -> InvalidInputError:
         return InvalidInputError(f"{self.file}:{self._line_at(offset)}: {message}", remedy)

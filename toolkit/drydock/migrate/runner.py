@@ -151,6 +151,8 @@ class Migrator:
 
     def _foresee(self, job: _Job) -> Outcome:
         script, refusal = job.source.script, None
+        if not script.steps:
+            self.observer.note(f"{script.file} has no statements")
         if script.contracts:
             with connect(self.dsn, purpose="migrate") as conn:
                 if unknown := unknown_names(conn, script):

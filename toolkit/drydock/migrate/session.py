@@ -9,7 +9,7 @@ from typing import Any, Self, TypeVar
 
 import psycopg
 from psycopg import sql
-from psycopg.pq import TransactionStatus
+from psycopg.pq import DiagnosticField, TransactionStatus
 
 from drydock.db.connect import DEFAULT_DEADLINE, connect
 from drydock.db.errors import ConfigurationError, InvalidLimitError
@@ -60,6 +60,8 @@ class StatementError(MigrationError):
         diag = error.diag
         line = statement.line + statement.sql.count("\n", 0, int(diag.statement_position or 1) - 1)
         more = {"detail": diag.message_detail, "hint": diag.message_hint, "where": diag.context}
+        if error.sqlstate == "42601" and "\xa0" in statement.sql:
+            more["hint"] = "The statement has a no-break space (U+00A0), which SQL reads as a letter."
         lines = [
             f"{statement.file}:{line}: {diag.message_primary or ' '.join(str(error).split())}",
             f"  statement: {statement.summary}",
@@ -177,6 +179,12 @@ class Session:
         if statement.matches("reset|discard") or (len(statement.sql) < 500 and "lock_timeout" in statement.sql.lower()):
             self.limit_lock_waits(unless_set=True)
         return cursor
+
+    def check_syntax(self, statement: Statement) -> None:
+        """Have the server parse it, and not run it."""
+        result = self.conn.pgconn.prepare(b"", statement.sql.encode())
+        if result.error_field(DiagnosticField.SQLSTATE) == b"42601":
+            raise StatementError(statement, psycopg.errors.error_from_result(result))
 
     def retrying(self, attempt: Callable[[], T]) -> T:
         """Repeat `attempt`, which must leave nothing behind when it fails, for as long as locks are in its way."""

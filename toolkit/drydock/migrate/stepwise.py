@@ -18,6 +18,7 @@ from drydock.migrate.ledger import Cursor, Doubt, Progress
 from drydock.migrate.lexer import Statement, split
 from drydock.migrate.script import Script, Step, chain, changes_only_the_session
 from drydock.migrate.session import Session, StatementError
+from drydock.migrate.syntax import parsed
 from drydock.phrases import count
 
 REFUSED_IN_A_TRANSACTION = ("25001", "2D000")
@@ -37,6 +38,10 @@ class Stepwise:
     def run(self, in_doubt: str | None = None) -> None:
         """`in_doubt` is the operator's word, retry or done, on a statement whose fate the database cannot tell."""
         self._restore_session()
+        # A slip in the last line should not leave the file half applied. The server has the last word on syntax.
+        for statement in self.script.statements:
+            if parsed(statement) is None:
+                self.session.check_syntax(statement)
         if self.progress.doubt:
             self._settle(self.progress.doubt, in_doubt)
         if self.progress.cursor:
