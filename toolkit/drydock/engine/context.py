@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
 from drydock.db.connect import Connection
 from drydock.db.errors import DrydockError
+from drydock.db.redaction import redact
 from drydock.engine.events import Event, StepProgress, StepUnderway
 from drydock.engine.history import Recorded, StepRecord, StepStatus
 from drydock.engine.journal import Journal
@@ -54,7 +55,7 @@ class StepFailure(DrydockError):
         self, message: str, details: Sequence[str] = (), remedy: str = "", choices: Mapping[str, str] | None = None
     ) -> None:
         super().__init__(message, remedy)
-        self.details = tuple(details)
+        self.details = tuple(map(redact, details))
         self.choices = dict(choices or {})
 
 
@@ -124,7 +125,7 @@ class StepContext(Context):
 
     def _end(self, status: StepStatus, summary: str, output: Mapping[str, Any] | None) -> None:
         self.journal.end_step(self.step_id, status, summary, output)
-        self.ending = status, summary
+        self.ending = status, redact(summary)
 
     def emit(self, event: Event) -> None:
         self.operator.notify(event)
@@ -137,4 +138,5 @@ class StepContext(Context):
 
     def progress(self, check: Check) -> None:
         self.journal.lease.raise_if_lost()
-        self.emit(StepProgress(self.step_id, check))
+        shown = replace(check, summary=redact(check.summary), details=tuple(map(redact, check.details)))
+        self.emit(StepProgress(self.step_id, shown))

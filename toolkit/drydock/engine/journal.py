@@ -144,16 +144,19 @@ class Journal:
         output: Mapping[str, Any] | None = None,
         details: Sequence[str] = (),
     ) -> None:
-        """An undo keeps the step's own time and output; the event has the undo's."""
+        """An undo keeps the step's own time and output; the event has the undo's.
+
+        A failure never replaces `done`: the step's commit may have been on its way when the connection was given up.
+        """
         with self.transaction():
             self._execute(
                 """
                 update drydock_ops.steps set status = %s, summary = %s, output = coalesce(%s, output),
                     finished_at = case when %s then clock_timestamp() else finished_at end
-                where id = %s and run_id = %s
+                where not (%s and status in ('done', 'skipped')) and id = %s and run_id = %s
                 """,
                 *(status, storable(summary), None if output is None else _json(output)),
-                *(status in ("done", "skipped", "failed"), step_id),
+                *(status in ("done", "skipped", "failed"), status == "failed", step_id),
             )
             self.note(status, summary, step_id, {"details": details} if details else None)
 

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from drydock.db.errors import InvalidInputError
+from drydock.db.redaction import redact
 from drydock.engine.actions.base import Action
 from drydock.engine.actions.registry import known_actions
 from drydock.engine.arguments import arguments_of, evaluate, templates_in
@@ -84,6 +85,9 @@ class PlannedStep:
         return False
 
     def describe(self) -> str:
+        return redact(self._description())
+
+    def _description(self) -> str:
         if not self.ruled_out and self.action:
             return self.action.describe()
         scope = _with_results(self.scope, self.prefix, None)
