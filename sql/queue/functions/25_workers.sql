@@ -91,10 +91,8 @@ create or replace function drydock.worker_died(worker uuid) returns integer
 language plpgsql as $$
 begin
     perform drydock.stop_worker(worker);
-    return count(drydock._expire_claim(lost.id, lost.token, capped => false)) from (
-        select j.id, j.token from drydock.live_job j where j.state = 'running' and j.worker_id = worker
-        for update skip locked
-    ) lost;
+    return drydock._crash(array(
+        select j.id from drydock.live_job j where j.state = 'running' and j.worker_id = worker for update skip locked));
 end $$;
 comment on function drydock.worker_died is
     'For whoever saw a worker''s process end: stops it, and rescues its jobs at once. Returns how many.';

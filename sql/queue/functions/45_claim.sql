@@ -77,15 +77,16 @@ end $$;
 comment on function drydock._pass_fence is
     'Takes a claim''s shared locks, then reads what the worker may claim. lanes is null if that is nothing.';
 
-create or replace function drydock._next_due(queues text[]) returns timestamptz
+create or replace function drydock._next_due(queues text[], resting text) returns timestamptz
 language plpgsql as $$
 begin
     return nullif((
         select min(first.run_at) from unnest(queues) q (name), lateral (
-            select j.run_at from drydock.live_job j where j.state = 'scheduled' and j.queue = q.name order by j.run_at limit 1
+            select j.run_at from drydock.live_job j
+            where j.state in ('scheduled', 'held') and j.queue = q.name and j.state = resting order by j.run_at limit 1
         ) first), 'infinity');
 end $$;
-comment on function drydock._next_due is 'When the first scheduled job of these queues is due.';
+comment on function drydock._next_due is 'When the first scheduled, or first held, job of these queues is due.';
 
 create or replace function drydock._promote(queues text[]) returns void
 language plpgsql as $$
@@ -114,11 +115,11 @@ declare
 begin
     more := drydock.settle();
     began := clock_timestamp();
-    next_due := drydock._next_due(queues);
+    next_due := drydock._next_due(queues, 'scheduled');
     spent := clock_timestamp() - began;
     if next_due <= began then
         perform drydock._promote(queues);
-        next_due := drydock._next_due(queues);
+        next_due := drydock._next_due(queues, 'scheduled');
     end if;
 
     began := clock_timestamp();

@@ -1,11 +1,9 @@
-create or replace function drydock._expire_claim(id bigint, token bigint, capped boolean) returns text
+create or replace function drydock._crash(ids bigint[]) returns integer
 language sql as $$
-    select e.status from drydock._end_claim(id, token, case when capped then 'capped' else 'crashed' end,
-        case when capped then 'LEASE_ABSOLUTE_CAP: the claim outlived claim_cap in drydock.settings.'
-            else 'LEASE_HEARTBEAT_LOST: the worker died, froze or lost the database while it held this job.' end,
-        null, capped) e
+    select drydock._end_claims(ids, 'crashed',
+        'LEASE_HEARTBEAT_LOST: the worker died, froze or lost the database while it held this job.')
 $$;
-comment on function drydock._expire_claim is 'Takes a claim away from its worker.';
+comment on function drydock._crash is 'Takes locked jobs away from a worker that is gone.';
 
 create or replace function drydock._maintenance_batch(max_jobs integer) returns integer
 language plpgsql as $$
@@ -22,13 +20,18 @@ language plpgsql as $$
 declare
     batch integer := drydock._maintenance_batch(max_jobs);
     at timestamptz := clock_timestamp();
-    oldest timestamptz := at - (select s.claim_cap from drydock.settings s);
+    cap interval := (select s.claim_cap from drydock.settings s);
+    crashed bigint[];
+    capped bigint[];
 begin
-    return count(drydock._expire_claim(lost.id, lost.token, lost.capped)) from (
-        select j.id, j.token, j.claimed_at < oldest and j.lease_expires_at - j.claimed_at > at - oldest as capped
-        from drydock.live_job j where j.state = 'running' and (j.lease_expires_at < at or j.claimed_at < oldest)
-        limit batch for update skip locked
+    -- Whichever ran out first decides, so a job whose worker died early survives a long outage of the whole fleet.
+    select array_agg(lost.id) filter (where not lost.is_capped), array_agg(lost.id) filter (where lost.is_capped)
+    into crashed, capped from (
+        select j.id, j.claimed_at + cap < j.lease_expires_at as is_capped from drydock.live_job j
+        where j.state = 'running' and least(j.lease_expires_at, j.claimed_at + cap) < at limit batch for update skip locked
     ) lost;
+    return drydock._crash(coalesce(crashed, '{}')) + drydock._end_claims(coalesce(capped, '{}'), 'capped',
+        'LEASE_ABSOLUTE_CAP: the claim outlived claim_cap in drydock.settings.', is_final => true);
 end $$;
 comment on function drydock.rescue is
     'Requeues jobs whose heartbeat was lost, and fails for good those that were kept past the absolute cap. Returns how many.';
@@ -135,8 +138,8 @@ begin
         began := clock_timestamp();
         is_full := false;
         if sweep = 'rescue' then
-            rescued := drydock.rescue(least(batch, 1000));
-            is_full := rescued = least(batch, 1000);
+            rescued := drydock.rescue(batch);
+            is_full := rescued = batch;
         elsif sweep = 'prune' then
             pruned := drydock.prune_expired(batch);
             is_full := pruned = batch;

@@ -28,9 +28,7 @@ begin
     select array_agg(m.worker_id) filter (where m.token is not null), array_agg(m.id) filter (where m.token is null)
     into workers, idle from marked m;
     perform pg_notify('drydock', 'c:' || w.id) from (select distinct unnest(workers)) w (id);
-    if idle is not null then
-        perform drydock._finish(idle, 'cancelled');
-    end if;
+    perform drydock._finish(idle, 'cancelled');
     return coalesce(cardinality(workers), 0) + coalesce(cardinality(idle), 0);
 end $$;
 comment on function drydock._cancel is

@@ -104,7 +104,7 @@ begin
     perform drydock._check_bound('The page size', max_jobs, (select s.max_page from drydock.settings s), 'max_page');
     return query
     select j.id, j.kind, j.run_at, j.attempt from drydock.live_job j
-    where j.shard_id = shard and j.state = 'held' and j.run_at <= statement_timestamp() order by j.run_at, j.id limit max_jobs;
+    where j.shard_id = shard and j.token is null and j.run_at <= statement_timestamp() order by j.run_at, j.id limit max_jobs;
 end $$;
 comment on function drydock.due_in_shard is 'A shard''s jobs that are due and not running, in due order.';
 
@@ -129,9 +129,10 @@ begin
         return;
     end if;
     access := drydock._pass_fence(claimant);
+    -- "+ 0" keeps the planner on the primary key.
     select array(select l from unnest(access.lanes) l where l.queue = j.queue and l.kind = j.kind) into lanes
     from drydock.live_job j
-    where j.id = job_id and j.shard_id + 0 = shard and j.state = 'held' and j.run_at <= clock_timestamp() for update skip locked;
+    where j.id = job_id and j.shard_id + 0 = shard and j.token is null and j.run_at <= clock_timestamp() for update skip locked;
     if not found then
         outcome := 'not_found';
         return;
@@ -154,7 +155,7 @@ language plpgsql as $$
 #variable_conflict use_variable
 begin
     perform drydock._lock_jobs(array[id]);
-    if not exists (select from drydock.live_job j where j.id = id and j.shard_id + 0 = shard) then
+    if (shard = (select j.shard_id from drydock.live_job j where j.id = id)) is not true then
         return false;
     end if;
     perform drydock._cancel(array[id], format('Removed from shard %s.', shard));
@@ -170,9 +171,14 @@ declare
     at timestamptz := clock_timestamp();
     candidate record;
 begin
+    next_due := drydock._next_due(queues, 'held');
+    if next_due is null or next_due > at then
+        return;
+    end if;
+    next_due := null;
     for candidate in
         select s.id, s.owner, s.token, s.lease_expires_at, mine.kinds, (
-            select j.run_at from drydock.live_job j where j.shard_id = s.id and j.state = 'held' and j.kind = any(mine.kinds)
+            select j.run_at from drydock.live_job j where j.shard_id = s.id and j.token is null and j.kind = any(mine.kinds)
             order by j.run_at limit 1) as due
         from drydock.shard s, lateral (
             -- A canary leaves shards to the unrestricted side, since an owner takes all of a shard's jobs.
@@ -189,7 +195,7 @@ begin
             elsif coalesce(cardinality(ids), 0) < wanted and drydock._own_shard(candidate.id, worker) is not null then
                 ids := ids || array(
                     select j.id from drydock.live_job j
-                    where j.shard_id = candidate.id and j.state = 'held' and j.kind = any(candidate.kinds) and j.run_at <= at
+                    where j.shard_id = candidate.id and j.token is null and j.kind = any(candidate.kinds) and j.run_at <= at
                     order by j.run_at, j.id limit wanted - coalesce(cardinality(ids), 0) for update skip locked);
             end if;
         elsif candidate.owner = worker.id and exists (select from drydock.due_in_shard(candidate.id, 1)) then

@@ -187,7 +187,7 @@ comment on column drydock.live_job.gate is 'The limit that a throttled job waits
 
 -- Apart from the key, a plain job is in one of these at a time.
 create index live_job_ready on drydock.live_job (queue, kind, priority, run_at, id) where state = 'ready';
-create index live_job_scheduled on drydock.live_job (queue, run_at) where state = 'scheduled';
+create index live_job_scheduled on drydock.live_job (queue, state, run_at) where state in ('scheduled', 'held');
 create index live_job_running on drydock.live_job (worker_id) where state = 'running';
 
 create unique index one_live_job_per_dedup_key on drydock.live_job (dedup_key) where dedup_key is not null;
