@@ -4,21 +4,51 @@ import importlib
 from typing import TYPE_CHECKING
 
 # Names load on first use, because `drydock --help` imports this package and must not wait for the driver.
-_HOMES = {
-    "App": "queue.app",
-    "Event": "queue.app",
-    "Job": "queue.job",
-    "ChildResult": "queue.job",
-    "ClaimLostError": "queue.job",
-    "Supervisor": "queue.supervisor",
-    "Worker": "queue.worker",
-    "DrydockError": "db.errors",
-}
-__all__ = ["App", "ChildResult", "ClaimLostError", "DrydockError", "Event", "Job", "Supervisor", "Worker"]
+_NAMES = {
+    "db.errors": (
+        "ConfigurationError", "ConnectionLostError", "DecodingError", "DriverError", "DrydockError",
+        "IncompatibleSchemaError", "InvalidInputError", "InvalidLimitError", "InvalidWorkerNameError", "PoolError",
+        "UniqueConflictError", "UnreachableError",
+    ),
+    "queue.app": ("App", "Event"),
+    "queue.client": ("AsyncClient", "Client"),
+    "queue.client.claims": ("ClaimedJob",),
+    "queue.client.enqueueing": ("Enqueued",),
+    "queue.client.jobs": ("JobRecord",),
+    "queue.client.specs": ("JobOptions", "NewJob"),
+    "queue.job": ("ChildResult", "ClaimLostError", "Job"),
+    "queue.supervisor": ("Supervisor",),
+    "queue.worker": ("Worker",),
+}  # fmt: skip
+_HOMES = {name: home for home, names in _NAMES.items() for name in names}
+__all__ = [
+    "App", "AsyncClient", "ChildResult", "ClaimLostError", "ClaimedJob", "Client", "ConfigurationError",
+    "ConnectionLostError", "DecodingError", "DriverError", "DrydockError", "Enqueued", "Event",
+    "IncompatibleSchemaError", "InvalidInputError", "InvalidLimitError", "InvalidWorkerNameError", "Job", "JobOptions",
+    "JobRecord", "NewJob", "PoolError", "Supervisor", "UniqueConflictError", "UnreachableError", "Worker",
+]  # fmt: skip
 
 if TYPE_CHECKING:
-    from drydock.db.errors import DrydockError
+    from drydock.db.errors import (
+        ConfigurationError,
+        ConnectionLostError,
+        DecodingError,
+        DriverError,
+        DrydockError,
+        IncompatibleSchemaError,
+        InvalidInputError,
+        InvalidLimitError,
+        InvalidWorkerNameError,
+        PoolError,
+        UniqueConflictError,
+        UnreachableError,
+    )
     from drydock.queue.app import App, Event
+    from drydock.queue.client import AsyncClient, Client
+    from drydock.queue.client.claims import ClaimedJob
+    from drydock.queue.client.enqueueing import Enqueued
+    from drydock.queue.client.jobs import JobRecord
+    from drydock.queue.client.specs import JobOptions, NewJob
     from drydock.queue.job import ChildResult, ClaimLostError, Job
     from drydock.queue.supervisor import Supervisor
     from drydock.queue.worker import Worker

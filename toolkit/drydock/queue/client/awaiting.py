@@ -1,0 +1,89 @@
+"""The client for asyncio."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any, Self
+
+import psycopg
+from psycopg.rows import dict_row
+
+from drydock.db.connect import AsyncConnection, connect_async
+from drydock.queue.client import exchange
+from drydock.queue.client.base import BaseClient
+from drydock.queue.client.call import Call, Rows, Statement, T
+
+
+class AsyncClient(BaseClient[AsyncConnection]):
+    """`Client`'s methods, awaited. The tasks of one event loop may share it. No call is ever repeated for you."""
+
+    _semaphore = staticmethod(asyncio.Semaphore)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        self._pool.close()
+
+    @staticmethod
+    def _method(describe: Callable[..., Any]) -> Callable[..., Any]:
+        async def method(self: "AsyncClient", /, *args: Any, **kwargs: Any) -> Any:
+            return await self._run(describe(self, *args, **kwargs))
+
+        return method
+
+    async def _run(self, call: Call[T]) -> T:
+        given = self._conn if call.conn is None else call.conn
+        try:
+            if given is None:
+                return call.decode(await self._pooled(call.statement))
+            conn = self._require_kind(given, psycopg.AsyncConnection)
+            steps = exchange.on_callers_connection(conn, call, self._checked_databases)
+            return call.decode(await _converse(conn, steps))
+        except psycopg.Error as error:
+            raise exchange.typed(error) from error
+
+    async def _pooled(self, statement: Statement) -> Rows:
+        try:
+            async with asyncio.timeout(self._pool.timeout if self._turns.locked() else None):
+                await self._turns.acquire()
+        except TimeoutError:
+            raise self._pool.exhausted() from None
+        try:
+            conn = self._pool.take() or await self._connect()
+            with self._pool.lent(conn):
+                return await _fetch(conn, statement)
+        finally:
+            self._turns.release()
+
+    async def _connect(self) -> AsyncConnection:
+        conn = await connect_async(self._dsn, purpose="client", deadline=self._deadline)
+        try:
+            await _converse(conn, exchange.check_schema(conn))
+        except BaseException:
+            await conn.close()
+            raise
+        return conn
+
+
+async def _fetch(conn: psycopg.AsyncConnection[Any], statement: Statement) -> Rows:
+    cursor = psycopg.AsyncRawCursor(conn, row_factory=dict_row)
+    await cursor.execute(statement.text, statement.params, binary=True)
+    return await cursor.fetchall() if statement.has_rows else []
+
+
+async def _converse(conn: psycopg.AsyncConnection[Any], steps: exchange.Exchange) -> Rows:
+    try:
+        statement = next(steps)
+        while True:
+            try:
+                rows = await _fetch(conn, statement)
+            except psycopg.Error as error:
+                statement = steps.throw(error)
+            else:
+                statement = steps.send(rows)
+    except StopIteration as end:
+        answer: Rows = end.value
+        return answer

@@ -1,0 +1,72 @@
+"""What the two clients have in common."""
+
+import copy
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, Generic, Self, TypeVar
+
+from drydock.db.connect import DEFAULT_DEADLINE, resolve_dsn
+from drydock.db.errors import InvalidInputError
+from drydock.queue.client.call import AnyConnection, Operation
+from drydock.queue.client.claims import Claims
+from drydock.queue.client.controls import Controls
+from drydock.queue.client.enqueueing import Enqueueing
+from drydock.queue.client.jobs import Jobs
+from drydock.queue.client.limits import Limits
+from drydock.queue.client.pool import C, Pool
+from drydock.queue.client.schedules import Schedules
+from drydock.queue.client.shards import Shards
+from drydock.queue.job import Duration, to_seconds
+
+Kind = TypeVar("Kind", bound=AnyConnection)
+
+
+class BaseClient(Enqueueing, Jobs, Claims, Limits, Shards, Schedules, Controls, Generic[C]):
+    def __init__(
+        self,
+        dsn: str | None = None,
+        *,
+        pool_size: int = 10,
+        pool_timeout: Duration = 30,
+        timeout: Duration | None = DEFAULT_DEADLINE,
+    ) -> None:
+        """Connects on first use. `pool_timeout` bounds the wait for a free connection, and `timeout` each call."""
+        self._dsn = resolve_dsn(dsn)
+        self._pool: Pool[C] = Pool(pool_size, to_seconds(pool_timeout, "pool_timeout"))
+        self._deadline = None if timeout is None else to_seconds(timeout, "timeout")
+        self._turns = self._semaphore(pool_size)
+        self._conn: AnyConnection | None = None
+        self._checked_databases: set[object] = set()
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        for name, operation in inspect.getmembers(cls, lambda member: isinstance(member, Operation)):
+            method = functools.wraps(operation.describe)(cls._method(operation.describe))
+            signature = inspect.signature(operation.describe)
+            (answer,) = signature.return_annotation.__args__
+            vars(method)["__signature__"] = signature.replace(return_annotation=answer)
+            setattr(cls, name, method)
+
+    def using(self, conn: AnyConnection) -> Self:
+        """This client, with every call made on `conn` and inside whatever transaction is open there."""
+        bound = copy.copy(self)
+        bound._conn = conn
+        return bound
+
+    @staticmethod
+    def _method(describe: Callable[..., Any]) -> Callable[..., Any]:
+        raise NotImplementedError
+
+    @staticmethod
+    def _semaphore(size: int, /) -> Any:
+        raise NotImplementedError
+
+    def _require_kind(self, conn: object, kind: type[Kind]) -> Kind:
+        if not isinstance(conn, kind):
+            raise InvalidInputError(
+                f"conn is of type {type(conn).__name__}, but {type(self).__name__} needs a psycopg.{kind.__name__}.",
+                "Client takes a psycopg 3 Connection, and AsyncClient an AsyncConnection. "
+                "Django's is connection.connection; SQLAlchemy's is session.connection().connection.driver_connection.",
+            )
+        return conn

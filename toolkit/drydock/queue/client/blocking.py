@@ -1,0 +1,85 @@
+"""The client for ordinary code."""
+
+import threading
+from collections.abc import Callable
+from typing import Any, Self
+
+import psycopg
+from psycopg.rows import dict_row
+
+from drydock.db.connect import Connection, connect
+from drydock.queue.client import exchange
+from drydock.queue.client.base import BaseClient
+from drydock.queue.client.call import Call, Rows, Statement, T
+
+
+class Client(BaseClient[Connection]):
+    """Threads may share it, and it survives a fork. No call is ever repeated for you."""
+
+    _semaphore = staticmethod(threading.Semaphore)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._pool.close()
+
+    @staticmethod
+    def _method(describe: Callable[..., Any]) -> Callable[..., Any]:
+        def method(self: "Client", /, *args: Any, **kwargs: Any) -> Any:
+            return self._run(describe(self, *args, **kwargs))
+
+        return method
+
+    def _run(self, call: Call[T]) -> T:
+        given = self._conn if call.conn is None else call.conn
+        try:
+            if given is None:
+                return call.decode(self._pooled(call.statement))
+            conn = self._require_kind(given, psycopg.Connection)
+            return call.decode(_converse(conn, exchange.on_callers_connection(conn, call, self._checked_databases)))
+        except psycopg.Error as error:
+            raise exchange.typed(error) from error
+
+    def _pooled(self, statement: Statement) -> Rows:
+        if not self._turns.acquire(timeout=self._pool.timeout):
+            raise self._pool.exhausted()
+        try:
+            conn = self._pool.take() or self._connect()
+            with self._pool.lent(conn):
+                return _fetch(conn, statement)
+        finally:
+            self._turns.release()
+
+    def _connect(self) -> Connection:
+        conn = connect(self._dsn, purpose="client", deadline=self._deadline)
+        try:
+            _converse(conn, exchange.check_schema(conn))
+        except BaseException:
+            conn.close()
+            raise
+        return conn
+
+
+def _fetch(conn: psycopg.Connection[Any], statement: Statement) -> Rows:
+    # Binary results do not depend on the session's DateStyle or IntervalStyle.
+    cursor = psycopg.RawCursor(conn, row_factory=dict_row).execute(statement.text, statement.params, binary=True)
+    return cursor.fetchall() if statement.has_rows else []
+
+
+def _converse(conn: psycopg.Connection[Any], steps: exchange.Exchange) -> Rows:
+    try:
+        statement = next(steps)
+        while True:
+            try:
+                rows = _fetch(conn, statement)
+            except psycopg.Error as error:
+                statement = steps.throw(error)
+            else:
+                statement = steps.send(rows)
+    except StopIteration as end:
+        answer: Rows = end.value
+        return answer

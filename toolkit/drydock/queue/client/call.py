@@ -1,0 +1,118 @@
+"""An operation is described once, as a statement with its parameters and its decoder. The two clients only run it."""
+
+from collections.abc import Callable, Coroutine, Iterable
+from datetime import datetime, timedelta
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar, overload
+
+import msgspec
+import psycopg
+
+from drydock.db.errors import DecodingError, InvalidInputError
+from drydock.queue import codec
+from drydock.queue.job import Duration, to_seconds
+
+if TYPE_CHECKING:
+    from drydock.queue.client import AsyncClient, Client
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Rows = list[dict[str, Any]]
+AnyConnection = psycopg.Connection[Any] | psycopg.AsyncConnection[Any]
+
+
+class Statement(NamedTuple):
+    text: str
+    params: tuple[object, ...] = ()
+    has_rows: bool = True
+
+
+class Call(msgspec.Struct, Generic[T]):
+    statement: Statement
+    decode: Callable[[Rows], T]
+    conn: AnyConnection | None = None
+    payload_bytes: int | None = None
+    """Set when the payload's size is all that SQL could still refuse."""
+
+
+class Operation(Generic[P, T]):
+    """Marks a method that returns a Call. `Client` gets it as a function, and `AsyncClient` as a coroutine function."""
+
+    def __init__(self, describe: Callable[Concatenate[Any, P], Call[T]]) -> None:
+        self.describe = describe
+
+    if TYPE_CHECKING:
+
+        @overload
+        def __get__(self, client: "Client", owner: type) -> Callable[P, T]: ...
+        @overload
+        def __get__(self, client: "AsyncClient", owner: type) -> Callable[P, Coroutine[Any, Any, T]]: ...
+        @overload
+        def __get__(self, client: None, owner: type) -> Callable[..., Any]: ...
+        def __get__(self, client: object, owner: type) -> Any: ...
+
+
+def invoke(function: str, /, *, select: str = "*", **arguments: object) -> Statement:
+    """Call a function of the schema by named arguments, whose types PostgreSQL then infers."""
+    named = ", ".join(f'"{name}" => ${place}' for place, name in enumerate(arguments, start=1))
+    return query(f"select {select} from drydock.{function}({named})", **arguments)
+
+
+def query(text: str, /, **params: object) -> Statement:
+    """`params` are $1, $2 and so on. Their names are for refusals."""
+    return Statement(text, tuple(_as_text(value, name) for name, value in params.items()))
+
+
+def _as_text(value: object, name: str) -> object:
+    """Text has no type on the wire, and is spared whatever adapters the caller's connection has."""
+    if value is None:
+        return None
+    if isinstance(value, list):
+        return [_as_text(item, name) for item in value]
+    if isinstance(value, datetime):
+        return aware(value, name).isoformat()
+    if isinstance(value, timedelta):
+        return f"{value.total_seconds():f} seconds"
+    return codec.check_text(value if isinstance(value, str) else str(value), name)
+
+
+def aware(moment: datetime, name: str) -> datetime:
+    if moment.utcoffset() is None:
+        raise InvalidInputError(f"{name} is a datetime without a time zone.", "Give it one, such as tzinfo=UTC.")
+    return moment
+
+
+def interval(duration: Duration | None, name: str) -> timedelta | None:
+    return None if duration is None else timedelta(seconds=to_seconds(duration, name))
+
+
+def names(given: str | Iterable[str] | None) -> list[str] | None:
+    """One name or several. A string is never taken for its letters."""
+    return None if given is None else [given] if isinstance(given, str) else list(given)
+
+
+def shaped(found: object, shape: type[T]) -> T:
+    try:
+        return msgspec.convert(found, shape)
+    except msgspec.ValidationError as error:
+        raise DecodingError(f"The database's answer has an unexpected shape: {error}.", "Run: drydock verify") from None
+
+
+def value(rows: Rows) -> Any:
+    """The only column of the only row."""
+    return next(iter(rows[0].values()))
+
+
+def nothing(rows: Rows) -> None:
+    return None
+
+
+def one(shape: type[T]) -> Callable[[Rows], T]:
+    return lambda rows: shaped(rows[0], shape)
+
+
+def maybe(shape: type[T]) -> Callable[[Rows], T | None]:
+    return lambda rows: shaped(rows[0], shape) if rows else None
+
+
+def each(shape: type[T]) -> Callable[[Rows], list[T]]:
+    return lambda rows: [shaped(row, shape) for row in rows]

@@ -1,0 +1,77 @@
+"""The statements that one call sends, as generators that do no I/O, so that both clients share them."""
+
+from collections.abc import Generator
+from contextlib import suppress
+
+import psycopg
+from psycopg import errors
+from psycopg.pq import TransactionStatus
+
+from drydock.db.errors import (
+    DrydockError,
+    IncompatibleSchemaError,
+    InvalidInputError,
+    InvalidWorkerNameError,
+    translate,
+)
+from drydock.db.schema import QUEUE, Installed
+from drydock.queue.client.call import AnyConnection, Call, Rows, Statement, T
+
+Exchange = Generator[Statement, Rows, Rows]
+"""Yields statements, and is sent their rows or thrown their errors."""
+
+_VERSION = Statement("select version, oldest_client from drydock.schema_version")
+
+
+def check_schema(conn: AnyConnection) -> Exchange:
+    try:
+        rows = yield from _sparing_the_transaction(conn, _VERSION)
+    except (errors.UndefinedTable, errors.InvalidSchemaName):
+        rows = []
+    QUEUE.check(Installed(**rows[0]) if rows else None)
+    return rows
+
+
+def on_callers_connection(conn: AnyConnection, call: Call[T], checked: set[object]) -> Exchange:
+    """Never commits, and leaves the caller's transaction usable when the call is refused."""
+    database = (conn.pgconn.host, conn.pgconn.port, conn.pgconn.db)
+    if database not in checked:
+        yield from check_schema(conn)
+        checked.add(database)
+    if call.payload_bytes is not None:
+        # Spares the common case a savepoint: more than 64 of those in one transaction slow the whole server.
+        text, params, _ = call.statement
+        fits = f"(select max_payload_bytes from drydock.settings) >= ${len(params) + 1}"
+        if rows := (yield Statement(f"{text} where {fits}", (*params, str(call.payload_bytes)))):
+            return rows
+    return (yield from _sparing_the_transaction(conn, call.statement))
+
+
+def _sparing_the_transaction(conn: AnyConnection, statement: Statement) -> Exchange:
+    if conn.autocommit and conn.pgconn.transaction_status == TransactionStatus.IDLE:
+        return (yield statement)
+    # Not conn.transaction(), which would commit if the caller's transaction has not sent anything yet.
+    yield Statement("savepoint drydock", has_rows=False)
+    try:
+        rows = yield statement
+    except psycopg.Error:
+        with suppress(psycopg.Error):
+            yield Statement("rollback to savepoint drydock", has_rows=False)
+            yield Statement("release savepoint drydock", has_rows=False)
+        raise
+    yield Statement("release savepoint drydock", has_rows=False)
+    return rows
+
+
+def typed(error: psycopg.Error) -> DrydockError:
+    translated = translate(error)
+    if isinstance(translated, InvalidInputError):
+        if translated.message.endswith("is not a valid worker name."):
+            return InvalidWorkerNameError(translated.message, translated.remedy)
+    elif isinstance(error, psycopg.DataError):
+        return InvalidInputError(translated.message, translated.remedy)
+    elif isinstance(error, errors.InvalidSchemaName | errors.UndefinedTable | errors.UndefinedFunction):
+        return IncompatibleSchemaError(translated.message, "Run: drydock install --repair")
+    elif isinstance(error, errors.InsufficientPrivilege):
+        translated.remedy = "As the schema's owner, run: drydock grant producer|worker|operator ROLE"
+    return translated
