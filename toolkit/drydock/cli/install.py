@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from drydock.cli.migrate_view import Deadline, LockTimeout, View, limits_from
-from drydock.cli.options import Dsn, Json
+from drydock.cli.options import Dsn, Env, Json, TargetName
 from drydock.cli.output import print_json, say, text
 from drydock.db.connect import connect
 from drydock.db.errors import InvalidInputError
@@ -23,9 +23,7 @@ _DONE = {
 
 
 def install(
-    target: Annotated[
-        str, typer.Option(help="native: the queue and the journal. pgflow: the journal alone.")
-    ] = "native",
+    target: TargetName = "native",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and change nothing.")] = False,
     repair: Annotated[
         bool, typer.Option("--repair", help="Put back functions, views and triggers that have drifted.")
@@ -37,9 +35,13 @@ def install(
     lock_timeout: LockTimeout = "100ms",
     deadline: Deadline = "5m",
     dsn: Dsn = None,
+    env: Env = None,
     json: Json = False,
 ) -> None:
-    """Install or upgrade Drydock's schemas, in one transaction. Safe to repeat, and to run under live workers."""
+    """Install or upgrade Drydock's schemas, in one transaction. Safe to repeat, and to run under live workers.
+
+    With --target pgflow, only the journal's schema is installed.
+    """
     schemas = installer.SCHEMAS_BY_TARGET.get(target.lower())
     if schemas is None:
         raise InvalidInputError(f"There is no target {target}.", suggest(target, installer.SCHEMAS_BY_TARGET, "target"))

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from drydock.cli.migrate_view import Deadline, LockTimeout, View, limits_from
-from drydock.cli.options import Dsn, Json
+from drydock.cli.options import Dsn, Env, Json
 from drydock.cli.output import err, print_json, print_table, say, text
 from drydock.db.errors import DrydockError
 from drydock.migrate import baseline as baselines
@@ -58,6 +58,7 @@ def up(
     assume_session: AssumeSession = False,
     series: Series = DEFAULT_SERIES,
     dsn: Dsn = None,
+    env: Env = None,
     json: Json = False,
 ) -> None:
     """Apply the pending files, oldest first."""
@@ -83,6 +84,7 @@ def down(
     assume_session: AssumeSession = False,
     series: Series = DEFAULT_SERIES,
     dsn: Dsn = None,
+    env: Env = None,
     json: Json = False,
 ) -> None:
     """Revert the file that was applied last."""
@@ -94,7 +96,9 @@ def down(
 
 
 @app.command()
-def status(folder: Folder, series: Series = DEFAULT_SERIES, dsn: Dsn = None, json: Json = False) -> None:
+def status(
+    folder: Folder, series: Series = DEFAULT_SERIES, dsn: Dsn = None, env: Env = None, json: Json = False
+) -> None:
     """Show each file's state. Exits 1 if one is edited, late, missing or unfinished."""
     files = Migrator(folder, dsn, series).status()
     troubles = list(dict.fromkeys(each.state for each in files if each.needs_attention))
@@ -144,6 +148,7 @@ def baseline(
     dry_run: DryRun = False,
     series: Series = DEFAULT_SERIES,
     dsn: Dsn = None,
+    env: Env = None,
     json: Json = False,
 ) -> None:
     """Record files as applied without running them: those in another tool's history, or those up to --to."""
