@@ -117,6 +117,12 @@ class Migrator:
             refuse_unmarked_removal(migration.up.script)
         return chosen
 
+    def require_session_for(self, migration: Migration) -> None:
+        """Refuse now what `up` would refuse on reaching the file: a pooler, where it has to run step by step."""
+        if why := migration.up.script.why_stepwise():
+            with Session(self.dsn, self.limits, self.observer) as session:
+                session.require_own_backend(f"{migration.file} has to run step by step, as {why}")
+
     def up(
         self, to: str | None = None, through: str = "contract", allowed: Allowed | None = None, dry_run: bool = False
     ) -> list[Outcome]:
@@ -210,7 +216,8 @@ class Migrator:
     def _run_stepwise(self, job: _Job, why: str) -> bool:
         script = job.source.script
         with Session(self.dsn, self.limits, self.observer) as session:
-            session.lock_session(f"{script.file} has to run step by step, as {why}")
+            session.require_own_backend(f"{script.file} has to run step by step, as {why}")
+            session.lock_session()
             ledger = Ledger(session.conn, self.series)
             plan = Plan(self.migrations, ledger)
             if not job.is_due(plan):

@@ -123,8 +123,7 @@ class Session:
         self.conn.execute(_LOCKS_END_WITH_THE_RUNNER)
         self.limit_lock_waits()
 
-    def lock_session(self, need: str) -> None:
-        """Keep other runners out until this connection closes."""
+    def require_own_backend(self, need: str) -> None:
         # A pooler answers the handshake itself, with a process id of its own making.
         if self.value("select pg_backend_pid()") != self.conn.info.backend_pid and not self.limits.assume_session:
             raise ConfigurationError(
@@ -132,6 +131,9 @@ class Session:
                 "The file was not started. Connect straight to the server with --dsn,"
                 " or add --assume-session if the pooler is in session mode.",
             )
+
+    def lock_session(self) -> None:
+        """Keep other runners out until this connection closes."""
         for _ in self._turns():
             if self._try_lock("pg_try_advisory_lock"):
                 break

@@ -4,7 +4,7 @@ from functools import cache
 from importlib.metadata import entry_points
 
 from drydock.db.errors import ConfigurationError
-from drydock.engine.actions import approval, commands, queries, state, workers
+from drydock.engine.actions import approval, commands, migrate, queries, state, workers
 from drydock.engine.actions.base import Action
 
 BUILT_IN: dict[str, type[Action]] = {
@@ -22,6 +22,10 @@ BUILT_IN: dict[str, type[Action]] = {
     "wait": queries.Wait,
     "assert": queries.Assert,
     "approve": approval.Approve,
+    "migrate": migrate.Migrate,
+    "backfill": migrate.Backfill,
+    "await_contract": migrate.AwaitContract,
+    "check_schemas": migrate.CheckSchemas,
 }
 
 

@@ -1,0 +1,284 @@
+"""Applying a folder of migrations in phases, and checking what the phases depend on."""
+
+import shlex
+import time
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Annotated, Literal
+
+from drydock.db.errors import DrydockError, InvalidInputError
+from drydock.db.schema import OPS, QUEUE
+from drydock.engine.actions.base import Action, Checking
+from drydock.engine.context import Context, Result, StepContext, StepFailure, Undone
+from drydock.engine.events import Notice
+from drydock.engine.values import as_text
+from drydock.migrate.contract import holdouts, unknown_names
+from drydock.migrate.drift import find_drift
+from drydock.migrate.errors import InDoubtError
+from drydock.migrate.folder import Migration, format_version, parse_version
+from drydock.migrate.ledger import DEFAULT_SERIES, Ledger
+from drydock.migrate.observer import Observer
+from drydock.migrate.plan import Allowed, Plan
+from drydock.migrate.runner import Migrator
+from drydock.migrate.session import Limits
+from drydock.phrases import count, listing
+from drydock.targets.model import Check, Verdict
+
+_DOUBT_CHOICES = {"--in-doubt done": "To go on after it", "--in-doubt retry": "To run it again"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class _OnFolder(Action):
+    dir: Annotated[str, "The folder of migrations."]
+    series: Annotated[str, "Whose history, where one database has several folders."] = DEFAULT_SERIES
+
+    def subjects(self) -> list[str]:
+        return [f"migration series {self.series}"]
+
+    def _migrator(self, ctx: Context) -> Migrator:
+        base = ctx.folder if isinstance(ctx, StepContext) else ""
+        return Migrator(Path(base, self.dir), ctx.session.dsn, self.series)
+
+    def _last_version(self, ctx: Context) -> str | None:
+        """The folder's newest file when the run first looked. A deploy may bring others, which nobody agreed to."""
+        outputs = (step.output for action in ("migrate", "backfill") for step in ctx.done_steps(action))
+        return next((str(output["newest"]) for output in outputs if output.get("dir") == self.dir), None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Applying(_OnFolder):
+    relies_on_fence = True
+    lock_timeout: Annotated[timedelta, "How long one attempt may wait for a lock."] = timedelta(milliseconds=100)
+    deadline: Annotated[timedelta, "How long to go on trying for a lock."] = timedelta(minutes=5)
+    assume_session: Annotated[bool, "The pooler in between is in session mode."] = False
+
+    @property
+    def phase(self) -> str:
+        return "backfill"
+
+    def describe_check(self) -> str:
+        return "Each file's verify queries are true, its indexes are valid, and the ledger has it as applied."
+
+    def describe_undo(self) -> str:
+        return "No file is reverted; abort lists those that stay. After a contract, retired versions stay retired."
+
+    def preflight(self, ctx: Context) -> list[str]:
+        migrator = self._migrator(ctx)
+        migrator.limits = self._limits()
+        try:
+            for migration in migrator.pending(through=self.phase):
+                migrator.require_session_for(migration)
+        except DrydockError as error:
+            error.remedy = self._in_runbook_terms(error.remedy)
+            raise
+        return []
+
+    def preview(self, ctx: Context) -> str:
+        pending = self._migrator(ctx).pending(through=self.phase)
+        own = [each.file for each in pending if each.up.script.phase == self.phase]
+        return f"pending: {listing(own)}" if own else f"no {self.phase} file is pending"
+
+    def execute(self, ctx: StepContext) -> None:
+        try:
+            self._apply(ctx)
+        except StepFailure:
+            raise
+        except DrydockError as error:
+            ctx.journal.lease.raise_if_lost()
+            first, *details = error.message.splitlines()
+            raise StepFailure(
+                first, [line.strip() for line in details], self._in_runbook_terms(error.remedy)
+            ) from error
+
+    def undo(self, ctx: StepContext) -> None:
+        entries = Ledger(ctx.conn, self.series).entries()
+        intended = ctx.memo.get("files", {})
+        staying = [entries[version] for version in map(parse_version, intended) if version in entries]
+        if not staying:
+            return
+        with ctx.transaction():
+            if contracts := [each.file for each in staying if intended[format_version(each.version)] == "contract"]:
+                for setting, recorded in ctx.recorded().items():
+                    if setting.field == "retired" and recorded.is_changed:
+                        ctx.settings.release(setting, f"{listing(contracts)} has removed what the old code needs")
+            files = listing(f"{each.file}{' (in part)' if each.progress else ''}" for each in staying)
+            ctx.finish_undo(
+                Undone(f"Still applied: {files}. See: drydock migrate status {shlex.quote(self.dir)}", complete=False)
+            )
+
+    def _apply(self, ctx: StepContext) -> None:
+        migrator = self._migrator(ctx)
+        migrator.limits, migrator.observer = self._limits(), _Relay(ctx)
+        last = self._last_version(ctx) or ctx.memo.get("newest")
+        pending = migrator.pending(last, self.phase)
+        last = last or format_version(migrator.migrations[-1].version)
+        intended = {format_version(each.version): each.up.script.phase for each in pending}
+        ctx.remember(newest=last, files=ctx.memo.get("files", {}) | intended)
+        try:
+            migrator.up(last, self.phase)
+        except InDoubtError as doubt:
+            if not (answer := ctx.operator.settle_doubt(doubt.message)):
+                raise StepFailure(doubt.message, choices=_DOUBT_CHOICES) from doubt
+            ctx.session.revive()
+            ctx.journal.note("settled", f"Said --in-doubt {answer}.", ctx.step_id)
+            migrator.in_doubt = answer
+            migrator.up(last, self.phase)
+        ctx.underway()
+        ctx.session.revive()
+        files = [each.file for each in migrator.migrations if format_version(each.version) in ctx.memo["files"]]
+        summary = f"Applied {listing(files)}." if files else "No file was pending."
+        ctx.finish(Result(summary, {"files": files, "dir": self.dir, "newest": last}))
+
+    def _in_runbook_terms(self, remedy: str) -> str:
+        """The runner's advice names options that `drydock run` does not have."""
+        folder = shlex.quote(self.dir)
+        for option, instead in {
+            " with --deadline": "",
+            "add --assume-session": "set assume_session to true",
+            "add --allow-": f"first run: drydock migrate up {folder} --through expand --allow-",
+            "by itself with --to.": f"by itself: drydock migrate up {folder} --to VERSION",
+            " DIR": f" {folder}",
+        }.items():
+            remedy = remedy.replace(option, instead)
+        return remedy
+
+    def _limits(self) -> Limits:
+        return Limits(self.lock_timeout.total_seconds(), self.deadline.total_seconds(), self.assume_session)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Migrate(_Applying):
+    """Applies a folder's pending files, as `drydock migrate up` does. Results: `files`, their names."""
+
+    through: Annotated[Literal["expand", "backfill", "contract"], "Stop before a file of a later phase."] = "contract"
+
+    @property
+    def phase(self) -> str:
+        return self.through
+
+    def describe(self) -> str:
+        stop = {"expand": ", up to the first backfill or contract", "backfill": ", up to the first contract"}
+        return f"Apply the pending files of {self.dir}{stop.get(self.through, ', contracts included')}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Backfill(_Applying):
+    """Applies a folder's pending files up to its first contract, running their backfills in paced batches.
+
+    After a crash it goes on from the last batch that committed. Results: `files`, their names.
+    """
+
+    def describe(self) -> str:
+        return f"Run the pending backfills of {self.dir}, in batches"
+
+
+@dataclass(frozen=True, kw_only=True)
+class AwaitContract(_OnFolder, Checking):
+    """Waits until the workers and jobs that a folder's pending contract files name are gone."""
+
+    keep: Annotated[str | None, "The version that stays. Preflight refuses a contract that names it."] = None
+    timeout: Annotated[timedelta, "How long to wait."] = timedelta(minutes=10)
+
+    def describe(self) -> str:
+        return f"Wait up to {as_text(self.timeout)} until nothing needs what the contracts of {self.dir} remove"
+
+    def describe_check(self) -> str:
+        return "No worker of a named version is present or could claim again, and no job of a named kind is unfinished."
+
+    def patience(self) -> timedelta:
+        return self.timeout
+
+    def preflight(self, ctx: Context) -> list[str]:
+        pending, warnings = self._pending(ctx), []
+        contracts = [each for each in pending if each.up.script.contracts]
+        for each in contracts:
+            self._refuse_hopeless(ctx, each)
+            if unknown := unknown_names(ctx.conn, each.up.script):
+                warnings.append(f"{each.file} names {listing(unknown)}, which no worker here has ever reported.")
+        later = [e.file for e in pending if contracts and e.version > contracts[0].version and e not in contracts]
+        if later:
+            warnings.append(f"The new code will start without {listing(later)}, which must follow {contracts[0].file}.")
+        return warnings
+
+    def preview(self, ctx: Context) -> str:
+        return self.check(ctx).summary
+
+    def check(self, ctx: Context) -> Check:
+        contracts = [each for each in self._pending(ctx) if each.up.script.contracts]
+        if not contracts:
+            return Check(Verdict.NOT_APPLICABLE, "No contract file is pending.")
+        files = listing(each.file for each in contracts)
+        if lines := tuple(dict.fromkeys(line for each in contracts for line in holdouts(ctx.conn, each.up.script))):
+            return Check(Verdict.FAIL, f"Workers or jobs still need what {files} removes.", lines[:20], len(lines))
+        return Check(Verdict.PASS, f"Nothing needs what {files} removes.")
+
+    def _pending(self, ctx: Context) -> list[Migration]:
+        plan = Plan(self._migrator(ctx).migrations, Ledger(ctx.conn, self.series))
+        return plan.to_apply(Allowed(), self._last_version(ctx))
+
+    def _refuse_hopeless(self, ctx: Context, migration: Migration) -> None:
+        script = migration.up.script
+        named = {version.lower() for contract in script.contracts for version in contract.versions}
+        if self.keep and self.keep.lower() in named:
+            raise InvalidInputError(
+                f"{migration.file} waits for version {self.keep} to be gone, which is the one being rolled out.",
+                "Name only the old versions there.",
+            )
+        if QUEUE.installed(ctx.conn) is None and (reasons := holdouts(ctx.conn, script)):
+            raise InvalidInputError(
+                f"{migration.file} can never be applied here: {reasons[0]}.", "Nothing was changed."
+            )
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckSchemas(Checking):
+    """Stops the run unless Drydock's own schemas work with this release and are as a fresh install leaves them."""
+
+    def describe(self) -> str:
+        return "Check Drydock's own schemas for drift"
+
+    def describe_check(self) -> str:
+        return "Every object is as it was installed, and this release still works on the schemas."
+
+    def subjects(self) -> list[str]:
+        return ["schema upgrade"]
+
+    def preview(self, ctx: Context) -> str:
+        return self.check(ctx).summary
+
+    def check(self, ctx: Context) -> Check:
+        versions = {schema: found for schema in (OPS, QUEUE) if (found := schema.installed(ctx.conn))}
+        for schema, found in versions.items():
+            schema.check(found)
+        if drift := find_drift(ctx.conn, list(versions)):
+            details = tuple(f"{each}. {each.remedy}" for each in drift[:20])
+            return Check(Verdict.FAIL, f"Drift in {count(len(drift), 'object')}.", details)
+        at = listing(f"{schema.name} at version {found.version}" for schema, found in versions.items())
+        return Check(Verdict.PASS, f"No drift: {at}.")
+
+
+class _Relay(Observer):
+    def __init__(self, ctx: StepContext) -> None:
+        self._ctx = ctx
+        self._reported_at = 0.0
+
+    def started(self, file: str) -> None:
+        self._ctx.journal.lease.raise_if_lost()
+
+    def finished(self, file: str, seconds: float) -> None:
+        self._ctx.underway()
+
+    def note(self, message: str) -> None:
+        self._ctx.emit(Notice(message))
+
+    def waiting(self, message: str) -> None:
+        self._ctx.emit(Notice(message))
+
+    def progress(self, label: str, done: int, total: int) -> None:
+        self._ctx.journal.lease.raise_if_lost()
+        if done:
+            self._ctx.underway()
+        if time.monotonic() - self._reported_at >= self._ctx.options.poll_interval:
+            self._reported_at = time.monotonic()
+            self._ctx.progress(Check(Verdict.UNKNOWN, f"{label}: {done:,} of about {total:,} rows.", (), total - done))
