@@ -89,6 +89,8 @@ MISTAKES = {
     "bad literal": (PLAIN.replace("value: false", "value: flase"), 14, "neither true nor false"),
     "unquoted template": (PLAIN.replace('"{{ deploy }}"', "{{ deploy }}"), 20, "needs quotes"),
     "tab": (PLAIN.replace("    restore:", "\trestore:"), 24, "Indent with spaces"),
+    "code fence": (f"```yaml\n{PLAIN}```", 1, "code fence"),
+    "no-break space": (PLAIN.replace("name: ", "name:\u00a0"), 2, "Line 1 has a no-break space"),
     "no record": (without("record", "restore"), 10, "no earlier record"),
     "no restore": (without("restore"), 12, "no later step restores it"),
     "literal restore": (

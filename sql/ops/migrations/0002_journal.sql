@@ -5,7 +5,7 @@ create table drydock_ops.runs (
     digest text not null,
     sources jsonb not null,
     target text not null,
-    params jsonb not null,
+    params json not null,
     withheld text[] not null,
     folder text not null,
     status text not null default 'running'
@@ -46,7 +46,7 @@ create table drydock_ops.steps (
     started_at timestamptz,
     finished_at timestamptz,
     summary text not null default '',
-    output jsonb not null default '{}',
+    output json not null default '{}',
     memo jsonb not null default '{}',
     primary key (run_id, id)
 );

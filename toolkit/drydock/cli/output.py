@@ -38,6 +38,11 @@ def say(*parts: object, style: str = "", console: Console = out) -> None:
     console.print(Text.assemble(*(text(part, style) for part in parts)), soft_wrap=True)
 
 
+def explain(words: str, style: str = "", console: Console = out) -> None:
+    """Prose, wrapped between words on a terminal."""
+    console.print(text(words, style), soft_wrap=not console.is_terminal)
+
+
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> Table:
     style = box.SIMPLE_HEAD if out.is_terminal else None
     grid = Table(title=title and text(title, "bold"), title_justify="left", box=style, pad_edge=False, show_edge=False)

@@ -14,7 +14,7 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from drydock.cli.output import err, is_interactive, out, print_table, say, text
+from drydock.cli.output import err, explain, is_interactive, out, print_table, say, text
 from drydock.durations import format_duration
 from drydock.engine import events
 from drydock.engine.operator import ConflictAnswer, DoubtAnswer, Operator, Preview
@@ -46,7 +46,7 @@ def print_preview(plan: Preview, console: Console = out) -> None:
     print_table(("Step", "Undo" if plan.verb == "abort" else "What it does", "Now"), rows, console=console)
     say(console=console)
     for warning in plan.warnings:
-        say(text("warning: ", "yellow"), warning, console=console)
+        explain(f"warning: {warning}", "yellow", console)
 
 
 @dataclass
@@ -197,10 +197,10 @@ def print_outcome(outcome: Outcome, connection_options: str, console: Console) -
         where = f" at step {failure.step_id}" if failure.step_id else ""
         ending = {"aborted": f"failed{where} and was rolled back", "aborting": f"could not be undone{where}"}
         say(f"{name} {ending.get(outcome.status, f'stopped{where}')}.", style="bold red", console=console)
-        say(failure.message, console=console)
+        explain(failure.message, console=console)
         _print_lines("", failure.details, console)
         for advice in filter(None, (failure.remedy, failure.guidance)):
-            say(advice, console=console)
+            explain(advice, console=console)
     else:
         ending_words = "succeeded" if outcome.status == "succeeded" else "was aborted"
         say(f"{name} {ending_words}.", style="bold green", console=console)

@@ -53,13 +53,22 @@ def parse_document(text: str, file: str, problems: list[Problem]) -> Block:
         mark = getattr(error, "problem_mark", None)
         reason = getattr(error, "problem", None) or str(error).partition("\n")[0]
         line = mark.line + 1 if mark else text.count("\n", 0, getattr(error, "position", 0)) + 1
-        remedy = "Indent with spaces, and put quotes around a value that starts with {{ or holds a colon."
-        _refuse(Place(file, line), f"This is not valid YAML: {reason}.", remedy)
+        _refuse(Place(file, line), f"This is not valid YAML: {reason}.", _syntax_remedy(text))
     if len(documents) > 1:
         _refuse(start, "The file holds several YAML documents.", "Keep one to a file.")
     if not documents or not isinstance(documents[0], Block):
         _refuse(start, "The file has no keys at its top level.", "See the form with: drydock new example")
     return documents[0]
+
+
+def _syntax_remedy(text: str) -> str:
+    """Text pasted from a wiki brings faults that cannot be seen, or that look harmless."""
+    if text.lstrip().startswith("```"):
+        return "Remove the ``` lines of the Markdown code fence."
+    if "\u00a0" in text:
+        line = text.count("\n", 0, text.index("\u00a0")) + 1
+        return f"Line {line} has a no-break space; type a plain one instead."
+    return "Indent with spaces, and put quotes around a value that starts with {{ or holds a colon."
 
 
 def _refuse(place: Place, message: str, remedy: str) -> NoReturn:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import msgspec
-from psycopg.types.json import Jsonb
+from psycopg.types.json import Json
 
 from drydock.db.redaction import redact, redact_values
 from drydock.engine import subjects
@@ -35,8 +35,8 @@ def _without_unstorable(value: Any) -> Any:
     return _UNSTORABLE.sub("\ufffd", value) if isinstance(value, str) else value
 
 
-def _json(value: Any) -> Jsonb:
-    return Jsonb(storable(value), dumps=msgspec.json.encode)
+def _json(value: Any) -> Json:
+    return Json(storable(value), dumps=msgspec.json.encode)
 
 
 class Journal:
@@ -151,7 +151,7 @@ class Journal:
         with self.transaction():
             self._execute(
                 """
-                update drydock_ops.steps set status = %s, summary = %s, output = coalesce(%s, output),
+                update drydock_ops.steps set status = %s, summary = %s, output = coalesce(%s::json, output),
                     finished_at = case when %s then clock_timestamp() else finished_at end
                 where not (%s and status in ('done', 'skipped')) and id = %s and run_id = %s
                 """,
@@ -184,7 +184,7 @@ class Journal:
         """Let go of the run, which stays open and keeps its subjects."""
         with self.transaction():
             self._execute("update drydock_ops.runs set status = 'stopped' where id = %s and status = 'running'")
-            self.note("stopped", reason)
+            self.note("stopped", "Stopped, leaving the run open.", data={"reason": reason})
             self.lease.release(self.session.conn)
 
     def close(self, status: str) -> None:
