@@ -116,7 +116,6 @@ def test_a_crash_loop_slows_down(supervise, launches):
     supervise(debounce=0.1)
     for number in range(1, 5):
         launches.wait_for(number)
-        launches.register(launches[-1])
         launches[-1].kill()
     gaps = [later.at - earlier.at for earlier, later in itertools.pairwise(launches[:4])]
     assert all(gap > least * 0.95 for gap, least in zip(gaps, [0.1, 0.2, 0.4], strict=True))

@@ -85,7 +85,9 @@ def test_handlers_that_outlast_the_grace_period_cost_their_jobs_no_attempt(cli, 
     worker.wait_for_output("Stopping")
     worker.send_signal(signal.SIGINT)
     assert worker.wait(60) == 0
-    assert [jobs.get(each, "attempt", "failures", "crashes", "finished") for each in ids] == [(0, 0, 0, False)] * 2
+    assert [jobs.get(each, "attempt", "failures", "interruptions", "finished") for each in ids] == [
+        (0, 0, 1, False)
+    ] * 2
     # Only the exit stopped the `def` handler, so its job must not have been due before that.
     assert jobs.get(ids[0], "run_at > (select stopped_at + interval '1s' from drydock.workers)")
 

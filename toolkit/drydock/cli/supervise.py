@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from drydock.cli.daemon import ListenDsn, duration_option, exit_at_once_on_signal, log_to_stderr
-from drydock.cli.options import Dsn
+from drydock.cli.options import Dsn, Env
 
 
 def supervise(
@@ -16,6 +16,7 @@ def supervise(
     poll_interval: Annotated[str, duration_option("How often to look without a notification.")] = "1s",
     grace: Annotated[str, duration_option("How long workers may take to exit after SIGTERM.")] = "1m",
     dsn: Dsn = None,
+    env: Env = None,
     listen_dsn: ListenDsn = None,
 ) -> None:
     """Keep workers alive while their function is enabled. Deprecated and retired workers do not count."""

@@ -1,11 +1,15 @@
 """`drydock worker`. It imports little at the top, so that it answers SIGTERM from its first moments."""
 
+import os
+import threading
 from typing import Annotated
 
 import typer
 
 from drydock.cli.daemon import ListenDsn, duration_option, exit_at_once_on_signal, log_to_stderr
-from drydock.cli.options import Dsn
+from drydock.cli.options import Dsn, Env
+
+_LONGEST_EXIT = 5.0
 
 
 def worker(
@@ -24,6 +28,7 @@ def worker(
     stop_patience: Annotated[str, duration_option("How long a timed-out handler may take to stop.")] = "5s",
     call_timeout: Annotated[str, duration_option("How long the database may take to answer.")] = "10s",
     dsn: Dsn = None,
+    env: Env = None,
     listen_dsn: ListenDsn = None,
 ) -> None:
     """Run an application's job handlers, until SIGTERM or until a rollout sends this worker away."""
@@ -38,4 +43,12 @@ def worker(
         stop_patience=stop_patience, call_timeout=call_timeout,
     )  # fmt: skip
     log_to_stderr()
-    instance.run()
+    exit_code = 1
+    try:
+        instance.run()
+        exit_code = 0
+    finally:
+        # Python waits at exit for threads that handlers started, and one of them may be doing a job that went back.
+        limit = threading.Timer(_LONGEST_EXIT, os._exit, [exit_code])
+        limit.daemon = True
+        limit.start()

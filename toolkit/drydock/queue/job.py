@@ -113,7 +113,6 @@ class Job(msgspec.Struct, Generic[Payload], eq=False, kw_only=True):
     children: Sequence[ChildResult] = ()
     """For a finalizer, how each of its children ended."""
     outcome: Outcome | None = None
-    stop_reason: StopReason | None = None
 
     def __repr__(self) -> str:
         # Payloads may hold secrets, and this ends up in logs.
@@ -138,6 +137,10 @@ class Job(msgspec.Struct, Generic[Payload], eq=False, kw_only=True):
     @property
     def parent_id(self) -> int | None:
         return (self.extra or _PLAIN).parent_id
+
+    @property
+    def stop_reason(self) -> StopReason | None:
+        return None
 
     @property
     def cancelled(self) -> bool:

@@ -15,6 +15,8 @@ from drydock.db.schema import QUEUE
 
 log = logging.getLogger("drydock")
 
+_READ_COMMITTED: LiteralString = "set transaction isolation level read committed"
+
 
 class Link:
     """Threads may share it. Calls raise DrydockError, and none is repeated here: its outcome may be unknown."""
@@ -24,15 +26,22 @@ class Link:
         self._conn: Connection | None = None
         self._lock = threading.Lock()
         self._closed = False
+        self._is_read_committed = True
 
     def call(self, query: LiteralString, params: Sequence[object] | None = None) -> list[tuple[Any, ...]]:
         with self._turn() as conn:
-            return conn.execute(query, params).fetchall()
+            if self._is_read_committed:
+                return conn.execute(query, params).fetchall()
+            # In one message: a pooler would lose a session setting, and a frozen client must not hold the fence's lock.
+            cursor = psycopg.ClientCursor(conn).execute(f"{_READ_COMMITTED}; {query}", params)
+            cursor.nextset()
+            return cursor.fetchall()
 
     def try_out(self, calls: Sequence[tuple[LiteralString, Sequence[object]]]) -> None:
         """Raise what these calls would raise, and change nothing."""
         for query, params in calls:
             with self._turn() as conn, conn.transaction(force_rollback=True):
+                conn.execute(_READ_COMMITTED)
                 conn.execute(query, params)
 
     def close(self) -> None:
@@ -63,6 +72,8 @@ class Link:
             self._conn = connect(self._dsn, purpose=self._purpose, deadline=self._deadline)
             try:
                 QUEUE.require(self._conn)
+                isolation = self._conn.execute("show transaction_isolation").fetchone()
+                self._is_read_committed = isolation == ("read committed",)
             except BaseException:
                 self._disconnect()
                 raise

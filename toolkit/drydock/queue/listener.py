@@ -1,35 +1,40 @@
 """Notifications, which only ever make something happen sooner than polling would."""
 
+import os
 import secrets
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import psycopg
 from psycopg import sql
 
-from drydock.db.connect import Connection, connect
+from drydock.db.connect import Connection, connect, resolve_dsn
 from drydock.db.errors import DrydockError, translate
 from drydock.queue.link import Trouble, log
 
 _PROBE_PATIENCE = 2.0
-_RETEST_AFTER = 60.0
+_LONGEST_RETEST = 600.0
 _STOP_CHECK = 0.25
 
 
+def resolve_listen_dsn(given: str | None) -> str | None:
+    direct = given or os.environ.get("DRYDOCK_LISTEN_DSN")
+    return resolve_dsn(direct) if direct else None
+
+
 class Listener:
-    """Calls `on_notify(channel, payload)`, and `on_change()` when `listening` changes or something may be missed."""
+    """Calls `on_notify(payload)`, and `on_change()` when `listening` changes or something may be missed."""
 
     def __init__(
         self,
         dsn: str,
         listen_dsn: str | None,
-        channels: Sequence[str],
-        on_notify: Callable[[str, str], None],
+        on_notify: Callable[[str], None],
         on_change: Callable[[], None],
         deadline: float,
     ) -> None:
-        self._dsn, self._listen_dsn, self._channels = dsn, listen_dsn or dsn, channels
+        self._dsn, self._listen_dsn = dsn, listen_dsn or dsn
         self._on_notify, self._on_change, self._deadline = on_notify, on_change, deadline
         self._stopped = threading.Event()
         self._warned = False
@@ -38,6 +43,7 @@ class Listener:
 
     def run(self) -> None:
         trouble = Trouble("listen for notifications (polling meanwhile)", longest_pause=2)
+        retest_after = _PROBE_PATIENCE
         while not self._stopped.is_set():
             try:
                 with connect(self._listen_dsn, purpose="listener", deadline=self._deadline) as conn:
@@ -46,7 +52,7 @@ class Listener:
                         self._listen(conn)
                     else:
                         self._warn_of_polling()
-                pause = _RETEST_AFTER
+                pause = retest_after = min(2 * retest_after, _LONGEST_RETEST)
             except (DrydockError, psycopg.Error) as error:
                 if self._stopped.is_set():
                     return
@@ -60,7 +66,7 @@ class Listener:
     def _delivers(self, conn: Connection) -> bool:
         """A transaction pooler accepts LISTEN and delivers nothing.
 
-        The test uses a channel of its own, so that the pooler's connections are not left subscribed to the real ones.
+        The test uses a channel of its own, so that the pooler's connections are not left subscribed to the real one.
         """
         channel = f"drydock_probe_{secrets.token_hex(8)}"
         conn.execute(sql.SQL("listen {}").format(sql.Identifier(channel)))
@@ -71,13 +77,12 @@ class Listener:
         return bool(heard)
 
     def _listen(self, conn: Connection) -> None:
-        for channel in self._channels:
-            conn.execute(sql.SQL("listen {}").format(sql.Identifier(channel)))
+        conn.execute("listen drydock")
         self._become(listening=True)
         checked_at = time.monotonic()
         while not self._stopped.is_set():
             for notification in conn.notifies(timeout=_STOP_CHECK):
-                self._on_notify(notification.channel, notification.payload)
+                self._on_notify(notification.payload)
             if time.monotonic() - checked_at > self._deadline:
                 # A connection that has silently stopped forwarding looks just like a quiet one.
                 conn.execute("select")

@@ -1,7 +1,6 @@
 """Keeps a number of workers alive while their function is enabled."""
 
 import math
-import os
 import signal
 import threading
 from collections.abc import Sequence
@@ -15,7 +14,7 @@ from drydock.phrases import count
 from drydock.queue.children import Child, Registration, Start, starter_of
 from drydock.queue.job import Duration
 from drydock.queue.link import Link, Trouble, log
-from drydock.queue.listener import Listener
+from drydock.queue.listener import Listener, resolve_listen_dsn
 from drydock.queue.threads import Bell, start_thread, stop_signals
 from drydock.queue.worker.settings import check_count, check_label, check_seconds
 
@@ -56,13 +55,12 @@ class Supervisor:
         self._poll_interval = check_seconds(poll_interval, "poll_interval", 0.001)
         self._grace = check_seconds(grace, "grace", 0)
         self._start = command if callable(command) else starter_of(command)
-        dsn, direct = resolve_dsn(dsn), listen_dsn or os.environ.get("DRYDOCK_LISTEN_DSN")
-        direct = resolve_dsn(direct) if direct else None
+        dsn, direct = resolve_dsn(dsn), resolve_listen_dsn(listen_dsn)
         # In the environment, not on the command line, where anyone on the host could read a password.
         self._environment = {k: v for k, v in (("DRYDOCK_DSN", dsn), ("DRYDOCK_LISTEN_DSN", direct)) if v}
         self._link = Link(dsn, "supervisor", _CALL_TIMEOUT)
         self._review_now, self._look_now = Bell(), Bell()
-        self._listener = Listener(dsn, direct, ["drydock"], self._on_notify, self._review_now.ring, _CALL_TIMEOUT)
+        self._listener = Listener(dsn, direct, self._on_notify, self._review_now.ring, _CALL_TIMEOUT)
         self._children: list[Child] = []
         self._starting = threading.Lock()
         self._grace_ends = math.inf
@@ -132,8 +130,9 @@ class Supervisor:
         [(granted,)] = self._link.call(
             "select drydock.reserve_worker_starts(%s, %s::int, %s)", (self._function, self._wanted, timedelta(0))
         )
-        for _ in range(min(granted, room)):
-            self._start_child()
+        for number in range(granted):
+            if number >= room or not self._start_child():
+                self._cancel_start()
         return self._poll_interval
 
     def _read_function(self) -> bool:
@@ -157,9 +156,12 @@ class Supervisor:
             if not child.counts and not child.written_off:
                 self._write_off(child)
         for child in exited:
-            if worker := child.dead_worker:
+            if child.registration is None:
+                self._cancel_start()
+            elif worker := child.dead_worker:
                 [(rescued,)] = self._link.call("select drydock.worker_died(%s)", (worker,))
-                log.info("Rescued %s from pid %d.", count(rescued, "job"), child.process.pid)
+                if rescued:
+                    log.info("Rescued %s from pid %d.", count(rescued, "job"), child.process.pid)
             with self._starting:
                 self._children = [other for other in self._children if other is not child]
 
@@ -177,19 +179,23 @@ class Supervisor:
             self._start_after = max(self._start_after, child.started_at + pause)
             self._quick_exits += 1
 
-    def _start_child(self) -> None:
+    def _start_child(self) -> bool:
         with self._starting:
             if self._is_stopping:
-                return
+                return False
             self._start_after = monotonic() + self._debounce
             try:
                 child = Child(self._start, self._environment)
             except OSError as error:
                 # A deploy may be replacing the program just now.
                 log.error("Cannot start a worker: %s.", error)
-                return
+                return False
             self._children = [*self._children, child]
         log.info("Started pid %d.", child.process.pid)
+        return True
+
+    def _cancel_start(self) -> None:
+        self._link.call("select drydock.cancel_worker_start(%s)", (self._function,))
 
     def _reap(self) -> bool:
         exited = False
@@ -229,6 +235,6 @@ class Supervisor:
                 child.send(number)
         self.stop()
 
-    def _on_notify(self, _channel: str, payload: str) -> None:
+    def _on_notify(self, payload: str) -> None:
         if payload == f"f:{self._function}":
             self._review_now.ring()

@@ -5,6 +5,7 @@ signal or an exit.
 """
 
 import contextlib
+import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -42,12 +43,24 @@ def start_thread(name: str, body: Callable[[], object], on_error: Callable[[Exce
 
 @contextlib.contextmanager
 def stop_signals(handle: Callable[[signal.Signals], None]) -> Iterator[bool]:
-    """Route SIGTERM and SIGINT to `handle`. Yields False off the main thread, where signals cannot be taken."""
+    """Route SIGTERM, SIGINT and an unclaimed SIGHUP to `handle`. Yields False off the main thread, which gets none."""
     if threading.current_thread() is not threading.main_thread():
         yield False
         return
-    numbers = (signal.SIGTERM, signal.SIGINT)
-    previous = [signal.signal(number, lambda received, _: handle(signal.Signals(received))) for number in numbers]
+    owner = os.getpid()
+
+    def on_signal(number: int, _frame: object) -> None:
+        if os.getpid() == owner:
+            handle(signal.Signals(number))
+        else:
+            # A process that a handler forked has inherited this, and must stay as easy to end as any other.
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+
+    numbers = [signal.SIGTERM, signal.SIGINT]
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
+        numbers.append(signal.SIGHUP)
+    previous = [signal.signal(number, on_signal) for number in numbers]
     try:
         yield True
     finally:

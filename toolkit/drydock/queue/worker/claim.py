@@ -3,12 +3,12 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import psycopg
 
-from drydock.queue.job import Job, Outcome, Transaction
+from drydock.queue.job import Job, Outcome, StopReason, Transaction
 
 GIVEN_BACK = Outcome("give_back")
 INTERRUPTED = Outcome("interrupt")
@@ -30,13 +30,16 @@ class Batch:
 class Claim(Job[Any], kw_only=True):
     """Decoded straight from the database's JSON, so `payload` is text until the handler is about to start."""
 
-    batch: Any = None
-    """A Batch, which the decoder must not be told about."""
+    if TYPE_CHECKING:
+        batch: Batch
+    else:
+        batch: Any = None  # The decoder could not make one, and is never asked to.
     task: Any = None
     started_at: float = 0.0
     """Zero until the handler starts, and moved on by `touch`."""
     stop_by: float = 0.0
     """When a handler that has timed out is given up on."""
+    stop_request: StopReason | None = None
     was_told: bool = False
     """The handler knows that it should stop, so a plain return no longer means that its work is done."""
     in_transaction: bool = False
@@ -46,19 +49,17 @@ class Claim(Job[Any], kw_only=True):
     error: Any = None
 
     @property
-    def cancelled(self) -> bool:
-        if self.stop_reason is None:
-            return False
-        self.was_told = True
-        return True
+    def stop_reason(self) -> StopReason | None:
+        if reason := self.stop_request:
+            self.was_told = True
+        return reason
 
     def touch(self) -> None:
         self.started_at = time.monotonic()
-        self.batch.beattime.monotonic()
+        self.batch.beat_now()
 
     def transaction(self, conn: psycopg.Connection[Any] | psycopg.AsyncConnection[Any] | None = None) -> Transaction:
-        batch: Batch = self.batch
-        return batch.open_transaction(self, conn)
+        return self.batch.open_transaction(self, conn)
 
 
 decode_claims = msgspec.json.Decoder(list[Claim]).decode

@@ -10,7 +10,7 @@ import msgspec
 
 from drydock.db.errors import DrydockError, InvalidInputError
 from drydock.queue.job import ChildResult
-from drydock.queue.link import Link, Trouble
+from drydock.queue.link import Trouble
 from drydock.queue.worker.claim import GIVEN_BACK, Batch, Claim, decode_claims, int_array
 from drydock.queue.worker.hooks import MOST_BACKLOG
 from drydock.queue.worker.parts import Parts
@@ -20,12 +20,13 @@ _CHILDREN = "select child_id, kind, status, result::text, error from drydock.chi
 
 
 class Claimer:
-    def __init__(self, parts: Parts, link: Link, on_state: Callable[[str], None]) -> None:
-        self._parts, self._link, self._on_state = parts, link, on_state
+    def __init__(self, parts: Parts, on_state: Callable[[str], None]) -> None:
+        self._parts, self._link, self._on_state = parts, parts.claim_link, on_state
         self._stopped = threading.Event()
         self._cursor: str | None = None
         self._job_bytes = 0.0
         self._undeclared = list(parts.app.declarations.values())
+        self._failing_since = math.inf
         self._in_doubt = False
         """A claim may have committed without its reply arriving."""
 
@@ -38,9 +39,11 @@ class Claimer:
             except DrydockError as error:
                 if self._undeclared and isinstance(error, InvalidInputError):
                     raise
+                self._give_up_if_hopeless(error)
                 self._stopped.wait(trouble.pause_after(error))
                 continue
             trouble.over()
+            self._failing_since = math.inf
             if pause:
                 parts.claim_now.wait(pause)
         while self._in_doubt:
@@ -53,6 +56,14 @@ class Claimer:
     def stop(self) -> None:
         self._stopped.set()
         self._parts.claim_now.ring()
+
+    def _give_up_if_hopeless(self, error: DrydockError) -> None:
+        """A worker that heartbeats but cannot claim would pass for a healthy one. In an outage it does neither."""
+        settings, now = self._parts.settings, monotonic()
+        is_outage = now - self._parts.beat_at > settings.heartbeat_interval + settings.heartbeat_timeout
+        self._failing_since = now if is_outage else min(self._failing_since, now)
+        if now - self._failing_since > 3 * settings.call_timeout + 2 * settings.heartbeat_interval:
+            raise DrydockError(f"The database answers, but this worker cannot claim. {error.message}", error.remedy)
 
     def _step(self) -> float:
         """Returns how long to wait, unless woken, before the next step."""
@@ -71,7 +82,7 @@ class Claimer:
 
     def _declare(self) -> float:
         """Only a worker that may serve declares, so that old code restarting behind the fence overwrites nothing."""
-        [(state, _, _, _, wait)] = self._link.call(_CLAIM, (self._parts.id, 0, None))
+        [(state, _, _, _, wait)] = self._link.call(_CLAIM, (self._parts.identity.id, 0, None))
         self._on_state(state)
         while state == "active" and self._undeclared:
             self._link.call(*self._undeclared[0])
@@ -81,12 +92,14 @@ class Claimer:
     def _claim(self, wanted: int) -> float:
         parts = self._parts
         epoch, asked_at = parts.runner.epoch, monotonic()
-        if self._stopped.is_set():
-            return 0
+        if parts.departure.reason:
+            return math.inf
         self._in_doubt = True
-        [(state, token, encoded, self._cursor, wait)] = self._link.call(_CLAIM, (parts.id, wanted, self._cursor))
+        [(state, token, encoded, self._cursor, wait)] = self._link.call(
+            _CLAIM, (parts.identity.id, wanted, self._cursor)
+        )
         jobs = decode_claims(encoded) if encoded else []
-        alone = self._complete(jobs)
+        alone = self._read_extras(jobs)
         batch = Batch(token, monotonic(), epoch, parts.beat_now.ring, parts.pools.transaction)
         for job in jobs:
             job.batch = batch
@@ -103,7 +116,7 @@ class Claimer:
             parts.runner.accept(jobs)
         return math.inf if wait is None else float(wait)
 
-    def _complete(self, jobs: list[Claim]) -> Claim | None:
+    def _read_extras(self, jobs: list[Claim]) -> Claim | None:
         """Fetch finalizers' child results. Returns the job that is suspected of killing its process, if any."""
         alone = None
         for job in jobs:
@@ -142,7 +155,7 @@ class Claimer:
 
     def _release_unheld(self) -> None:
         held = int_array([job.id for job in self._parts.held.copy()])
-        self._link.call("select drydock.release_unheld(%s, %s::bigint[])", (self._parts.id, held))
+        self._link.call("select drydock.release_unheld(%s, %s::bigint[])", (self._parts.identity.id, held))
         self._in_doubt = False
 
 

@@ -3,14 +3,15 @@
 import os
 import socket
 from collections.abc import Callable
-from dataclasses import dataclass
 from datetime import timedelta
 from time import monotonic
 
 from drydock.db.errors import DrydockError, IncompatibleSchemaError
 from drydock.queue.link import Trouble, log
+from drydock.queue.listener import Listener
 from drydock.queue.worker.claim import Claim, ids_and_tokens
 from drydock.queue.worker.parts import Parts
+from drydock.queue.worker.standing import RETIRED_AND_FENCED
 
 _REGISTER = "select drydock.register_worker(%s, %s, %s, %s, %s::text[], %s::text[], %s, %s, %s::int)"
 _BEAT = """
@@ -21,27 +22,16 @@ _BEAT = """
 _SHORTEST_GAP = 0.01
 
 
-@dataclass(frozen=True)
-class Identity:
-    name: str
-    function: str
-    version: str
-    queues: list[str]
-
-
 class Heartbeat:
-    def __init__(self, parts: Parts, identity: Identity, on_state: Callable[[str], None]) -> None:
-        self._parts, self._identity, self._on_state = parts, identity, on_state
+    def __init__(self, parts: Parts, listener: Listener, on_state: Callable[[str], None]) -> None:
+        self._parts, self._listener, self._on_state = parts, listener, on_state
         self._link = parts.heartbeat_link
-        self.listening: bool | None = None
-        self.beat_at = 0.0
-        """When the last successful beat was sent."""
 
     def register(self) -> None:
-        parts, who = self._parts, self._identity
+        parts, who = self._parts, self._parts.identity
         lease, kinds = timedelta(seconds=parts.settings.lease), list(parts.app.handlers)
         where = (socket.gethostname(), os.getpid())
-        self._link.call(_REGISTER, (parts.id, who.name, who.function, who.version, who.queues, kinds, lease, *where))
+        self._link.call(_REGISTER, (who.id, who.name, who.function, who.version, who.queues, kinds, lease, *where))
 
     def run(self) -> None:
         parts = self._parts
@@ -68,9 +58,9 @@ class Heartbeat:
         running = set(parts.runner.running)
         jobs = [job for job in parts.held.copy() if job.batch.claimed_at < fresh_since or job in running]
         [(state, answers, enabled, parts.recorder.batch_size)] = self._link.call(
-            _BEAT, (self._identity.function, parts.id, *ids_and_tokens(jobs), self.listening)
+            _BEAT, (parts.identity.function, parts.identity.id, *ids_and_tokens(jobs), self._listener.listening)
         )
-        self.beat_at = sent_at
+        parts.beat_at = sent_at
         still_running = set(parts.runner.running)
         for job, answer in zip(jobs, answers, strict=True):
             if not job.in_transaction:
@@ -81,13 +71,13 @@ class Heartbeat:
             parts.claim_now.ring()
             return
         # Exiting while the function is disabled would only have systemd or Kubernetes start the same code again.
-        self._on_state("retired, fenced" if state == "retired" and not enabled else state)
+        self._on_state(RETIRED_AND_FENCED if state == "retired" and not enabled else state)
 
     def _heed(self, job: Claim, answer: str, is_running: bool) -> None:
         if answer == "held":
             if is_running and job.started_at:
                 self._parts.hooks.fire("heartbeat", job)
-        elif job.stop_reason is None and (is_running or not job.started_at):
+        elif job.stop_request is None and (is_running or not job.started_at):
             if is_running:
                 log.warning("Stopping %r: %s.", job, "it was cancelled" if answer == "cancel" else "its claim was lost")
             self._parts.runner.tell([job], "cancelled" if answer == "cancel" else "lost")

@@ -34,7 +34,7 @@ class Hooks:
         action = (job.outcome or COMPLETED).action
         if action == "complete":
             self.fire("success", job)
-        elif status == "cancelled" or job.stop_reason == "cancelled":
+        elif status == "cancelled" or job.stop_request == "cancelled":
             self.fire("cancellation", job)
         elif action == "reschedule":
             self.fire("success", job)

@@ -33,7 +33,10 @@ def statement(action: Action, jobs: list[Claim]) -> Statement:
             (*keys, texts if any(texts) else None),
         )
     if action in ("give_back", "interrupt"):
-        return "select unnest(drydock.release(%s::bigint[], %s::bigint[], %s)), 'ready'", (*keys, action == "interrupt")
+        return (
+            "select unnest(drydock.release(%s::bigint[], %s::bigint[], %s, make_interval(secs => %s))), 'ready'",
+            (*keys, action == "interrupt", max(filter(None, (outcome.delay for outcome in outcomes)), default=None)),
+        )
     return (
         f"select r.outcome, r.status from {_ROWS}, lateral {_CALLS[action]} r order by o.place",
         (*keys, texts, *([getattr(outcome, name) for outcome in outcomes] for name in ("retry", "delay", "at"))),

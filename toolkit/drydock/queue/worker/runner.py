@@ -77,8 +77,8 @@ class Runner:
     def tell(self, jobs: Iterable[Claim], reason: StopReason) -> None:
         """Ask handlers to stop. Those that have not started never will."""
         for job in jobs:
-            if job.stop_reason is None or (reason == "timeout" and not job.stop_by):
-                job.stop_reason = reason
+            if job.stop_request is None or (reason == "timeout" and not job.stop_by):
+                job.stop_request = reason
                 self._loop.call_soon_threadsafe(_cancel, job)
 
     def watch(self, now: float) -> None:
@@ -160,7 +160,7 @@ class Runner:
 
     def _prepare(self, job: Claim, handler: Handler) -> bool:
         """The last look before the handler starts. If it must not, this sets the outcome."""
-        if job.stop_reason or job.batch.epoch != self.epoch:
+        if job.stop_request or job.batch.epoch != self.epoch:
             job.outcome = GIVEN_BACK
             return False
         try:
@@ -213,8 +213,8 @@ class Runner:
     def _finish(self, job: Claim, handler: Handler, result: object, error: BaseException | None, on_loop: bool) -> None:
         now = monotonic()
         if job.started_at and handler.timeout and now > job.started_at + handler.timeout:
-            job.stop_reason = "timeout"
-        if job.started_at and (result is not None or error is not None or job.outcome or job.stop_reason):
+            job.stop_request = "timeout"
+        if job.started_at and (result is not None or error is not None or job.outcome or job.stop_request):
             job.outcome = verdict.decide(job, handler, result, error)
         with self._lock:
             self._busy_threads -= not handler.is_async

@@ -4,10 +4,12 @@ import os
 import re
 import socket
 import uuid
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypedDict
 
 from drydock.db.errors import ConfigurationError, InvalidLimitError, InvalidWorkerNameError
+from drydock.queue.codec import check_text
 from drydock.queue.job import Duration, to_seconds
 
 LAUNCH_VARIABLE = "DRYDOCK_LAUNCH"
@@ -15,6 +17,21 @@ _LABEL = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:@/+-]{0,127}")
 _LABEL_RULE = "Use 1 to 128 letters, digits and _ . : @ / + -, starting with a letter or digit."
 _MOST_HANDLERS = 10_000
 _DAY = 86400
+
+
+@dataclass(frozen=True)
+class Identity:
+    id: uuid.UUID
+    name: str
+    function: str
+    version: str
+    queues: list[str]
+
+    @classmethod
+    def of(cls, name: str | None, function: str, version: str, queues: Sequence[str]) -> "Identity":
+        served = [check_text(queue, "A queue's name") for queue in ([queues] if isinstance(queues, str) else queues)]
+        labels = check_label(function, "function name"), check_label(version, "version label")
+        return cls(_fresh_id(), _worker_name(name), *labels, served)
 
 
 class Tuning(TypedDict, total=False):
@@ -63,7 +80,7 @@ class Settings:
     @property
     def heartbeat_interval(self) -> float:
         """Also how soon a worker without notifications hears of a fence or a cancellation."""
-        return min(self.lease / 4, self.poll_interval)
+        return min(self.lease / 4, self.poll_interval, 2)
 
     @property
     def heartbeat_timeout(self) -> float:
@@ -90,7 +107,7 @@ def check_label(label: str, what: str) -> str:
     return label
 
 
-def worker_name(given: str | None) -> str:
+def _worker_name(given: str | None) -> str:
     """The given name, else DRYDOCK_WORKER_NAME, else the host's. It is a label: each boot also gets a fresh id."""
     name = given if given is not None else os.environ.get("DRYDOCK_WORKER_NAME") or socket.gethostname()
     if not _LABEL.fullmatch(name):
@@ -100,7 +117,7 @@ def worker_name(given: str | None) -> str:
     return name
 
 
-def fresh_id() -> uuid.UUID:
+def _fresh_id() -> uuid.UUID:
     """Under a supervisor it begins with the digits by which that knows this launch: a pid could be anyone's."""
     launch = os.environ.get(LAUNCH_VARIABLE, "")
     random = uuid.uuid4()

@@ -33,7 +33,7 @@ class Pools:
         self._async: AsyncConnectionPool[AsyncConnection] | None = None
 
     def transaction(self, job: Claim, conn: Any) -> Transaction:
-        if job.in_transaction:
+        if job.recorded_status:
             raise InvalidInputError("This job's outcome is already written.", "Use job.transaction() once, last.")
         return _EitherWay(self, job, conn)
 
@@ -157,7 +157,7 @@ class _Ending:
     def check(self, rows: list[tuple[Any, ...]]) -> None:
         [(answer, self._status)] = rows
         if answer != "applied":
-            self._job.stop_reason = "lost"
+            self._job.stop_request = "lost"
             raise ClaimLostError(f"Job {self._job.id} is no longer this worker's, so its writes were rolled back.")
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from datetime import datetime
+from time import monotonic
 
 from drydock.db.errors import DrydockError
 from drydock.phrases import count
@@ -14,13 +15,14 @@ _DUE = "select name, cron, timezone, cursor_at, max_catch_up, checked_at from dr
 _FIRE = "select drydock.fire_schedule(%s, %s, %s::timestamptz[], %s::timestamptz, %s::int)"
 
 
-def keep_up(parts: Parts, leases_are_fresh: Callable[[], bool]) -> None:
+def keep_up(parts: Parts) -> None:
     link, interval = parts.outcome_link, parts.settings.sweep_interval
     sweeping, scheduling = Trouble("sweep", interval), Trouble("fire schedules", interval)
     complained_of: set[tuple[str, ...]] = set()
-    while not parts.leaving:
+    while not parts.departure.reason:
         # After an outage, a sweep that came before this worker's heartbeat would take away its own jobs.
-        more = leases_are_fresh() and _attempt(sweeping, parts, lambda: _sweep(link))
+        leases_are_fresh = monotonic() - parts.beat_at < parts.settings.lease / 2
+        more = leases_are_fresh and _attempt(sweeping, parts, lambda: _sweep(link))
         _attempt(scheduling, parts, lambda: fire_due_schedules(link, complained_of))
         # Even with more to do, outcomes get their turn on the connection.
         parts.closed.wait(min(0.02, interval) if more else interval)
@@ -30,7 +32,7 @@ def _attempt(trouble: Trouble, parts: Parts, chore: Callable[[], bool | None]) -
     try:
         more = chore()
     except DrydockError as error:
-        if not parts.leaving:
+        if not parts.departure.reason:
             trouble.pause_after(error)
         return False
     trouble.over()

@@ -14,10 +14,10 @@ def decide(job: Claim, handler: Handler, result: object, error: BaseException | 
         if error is not None:
             log.error("%r raised after its transaction had committed. %s", job, codec.describe_exception(error))
         return job.outcome
-    if job.stop_reason == "timeout":
+    if job.stop_request == "timeout":
         job.error = TimeoutError(f"The handler outlasted its timeout of {format_duration(handler.timeout or 0)}.")
         job.fail(job.error)
-    elif job.stop_reason and (error is not None or (job.was_told and job.outcome is None and result is None)):
+    elif job.stop_request and (error is not None or (job.was_told and job.outcome is None)):
         return INTERRUPTED
     elif error is not None:
         job.error = error
@@ -61,4 +61,4 @@ def _failure(job: Claim, handler: Handler, outcome: Outcome) -> Outcome:
 
 def unstoppable(delay: float) -> Outcome:
     """For a handler that only the process's exit will stop. The delay keeps its retry from starting beside it."""
-    return Outcome("defer", "Interrupted by a shutdown.", delay)
+    return Outcome("interrupt", delay=delay)
