@@ -49,12 +49,13 @@ declare
     advanced integer;
 begin
     heads := array(
-        select head.id from (select distinct unnest(groups)) g (key), lateral (
+        select head.id from (select distinct unnest(groups) collate "C" order by 1) g (key), lateral (
             select j.id, j.state from drydock.live_job j where j.group_key = g.key and j.group_position is not null
             order by j.group_position limit 1
         ) head where head.state = 'grouped');
+    -- Each becomes its group's holder here, under the admission lock, and can then be claimed like a plain job.
     with freed as (
-        update drydock.live_job j set state = drydock._resting_state(j.run_at, null)
+        update drydock.live_job j set state = drydock._resting_state(j.run_at, null), group_position = 0
         where j.id = any(array(
             select l.id from drydock.live_job l where l.id = any(heads) and l.state = 'grouped' for update skip locked))
         returning j.queue

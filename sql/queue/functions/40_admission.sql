@@ -145,72 +145,71 @@ language plpgsql as $$
 declare
     at timestamptz := clock_timestamp();
     paths jsonb := drydock._fairness_paths(lanes);
-    jobs record;
-    names text[] collate "C";
+    ids bigint[];
+    sizes integer[];
+    costs double precision[];
+    concurrencies text[];
+    fairnesses text[];
+    rates text[];
+    alones text[];
+    -- These four are by gate; `places` finds a gate's index in the others.
+    places jsonb;
+    names text[];
     rooms double precision[];
     bursts double precision[];
-    cost double precision;
+    -- Once a job has been refused tokens, cheaper ones behind it must not take them.
+    reserved boolean[];
     concurrency integer;
     fairness integer;
     rate integer;
     alone integer;
     shut integer;
 begin
-    select array_agg(c.id) as ids, array_agg(c.bytes) as bytes, array_agg(c.cost) as costs, array_agg(c.alone) as alones,
-        array_agg(c.concurrency) as concurrencies, array_agg(c.fairness) as fairnesses, array_agg(c.rate) as rates
-    into jobs from (
-        select j.id, j.payload_bytes as bytes, coalesce(j.rate_cost, 1) as cost, j.crashes >= 2 as alone,
-            'c:' || j.concurrency_key as concurrency, 'r:' || j.rate_key as rate,
-            'f:' || drydock._fairness_key(j.queue, j.payload, paths ->> j.queue) as fairness
+    select array_agg(c.id), array_agg(c.size), array_agg(c.cost),
+        array_agg(c.concurrency), array_agg(c.fairness), array_agg(c.rate), array_agg(c.alone)
+    into ids, sizes, costs, concurrencies, fairnesses, rates, alones from (
+        select j.id, j.payload_bytes, coalesce(j.rate_cost, 1), 'c:' || j.concurrency_key,
+            'f:' || drydock._fairness_key(j.queue, j.payload, paths ->> j.queue), 'r:' || j.rate_key,
+            case when j.crashes >= 2 then 'alone' end
         from drydock.live_job j where j.id = any(candidates) order by j.priority, j.run_at, j.id
-    ) c;
-    select array_agg(r.gate), array_agg(r.room), array_agg(r.burst) into names, rooms, bursts
-    from drydock._gate_rooms(array(
-        select distinct g from unnest(jobs.concurrencies || jobs.fairnesses || jobs.rates
-            || case when true = any(jobs.alones) then array['alone'] end) g where g is not null), worker, at) r;
-    admitted := '{}';
+    ) c (id, size, cost, concurrency, fairness, rate, alone);
+    names := array(select distinct unnest(array_remove(concurrencies || fairnesses || rates || alones, null)));
+    if names <> '{}' then
+        select jsonb_object_agg(r.gate, r.ordinality), array_agg(r.gate), array_agg(r.room), array_agg(r.burst), array_agg(false)
+        into places, names, rooms, bursts, reserved from drydock._gate_rooms(names, worker, at) with ordinality r;
+    end if;
 
-    declare
-        places jsonb := (select jsonb_object_agg(n.name, n.place) from unnest(names) with ordinality n (name, place));
-        concurrencies text[] := jobs.concurrencies;
-        fairnesses text[] := jobs.fairnesses;
-        rates text[] := jobs.rates;
-        -- Once a job has been refused tokens, cheaper ones behind it must not take them.
-        reserved boolean[] := array_fill(false, array[coalesce(cardinality(names), 0)]);
-        spent_tokens boolean := false;
-    begin
-        for place in 1 .. coalesce(cardinality(jobs.ids), 0) loop
-            concurrency := places -> concurrencies[place];
-            fairness := places -> fairnesses[place];
-            rate := places -> rates[place];
-            alone := case when jobs.alones[place] then places -> 'alone' end;
-            cost := jobs.costs[place];
-            -- A job that costs more than the bucket holds runs when it is full, and leaves a debt.
-            shut := case
-                when rooms[concurrency] < 1 then concurrency
-                when rooms[fairness] < 1 then fairness
-                when rooms[alone] < 1 then alone
-                when reserved[rate] or rooms[rate] < least(cost, bursts[rate]) then rate
-            end;
-            if shut is not null then
-                refused := array_append(refused, jobs.ids[place]);
-                refused_at := array_append(refused_at, names[shut]);
-                reserved[shut] := true;
-            elsif cardinality(admitted) < wanted and byte_budget > 0 then
-                admitted := array_append(admitted, jobs.ids[place]);
-                byte_budget := byte_budget - jobs.bytes[place];
-                if concurrency is not null then rooms[concurrency] := rooms[concurrency] - 1; end if;
-                if fairness is not null then rooms[fairness] := rooms[fairness] - 1; end if;
-                if alone is not null then rooms[alone] := 0; end if;
-                if rate is not null then rooms[rate] := rooms[rate] - cost; spent_tokens := true; end if;
-            end if;
-        end loop;
-        if spent_tokens then
-            insert into drydock.rate_bucket as b (gate, tokens, counted_at)
-            select g.name, g.room, at from unnest(names, rooms, bursts) g (name, room, burst) where g.burst is not null
-            on conflict (gate) do update set tokens = excluded.tokens, counted_at = excluded.counted_at;
+    admitted := '{}';
+    for place in 1 .. coalesce(cardinality(ids), 0) loop
+        concurrency := places -> concurrencies[place];
+        fairness := places -> fairnesses[place];
+        rate := places -> rates[place];
+        alone := places -> alones[place];
+        -- A job that costs more than the bucket holds runs when it is full, and leaves a debt.
+        shut := case
+            when rooms[concurrency] < 1 then concurrency
+            when rooms[fairness] < 1 then fairness
+            when rooms[alone] < 1 then alone
+            when reserved[rate] or rooms[rate] < least(costs[place], bursts[rate]) then rate
+        end;
+        if shut is not null then
+            refused := array_append(refused, ids[place]);
+            refused_at := array_append(refused_at, names[shut]);
+            reserved[shut] := true;
+        elsif cardinality(admitted) < wanted and byte_budget > 0 then
+            admitted := array_append(admitted, ids[place]);
+            byte_budget := byte_budget - sizes[place];
+            if concurrency is not null then rooms[concurrency] := rooms[concurrency] - 1; end if;
+            if fairness is not null then rooms[fairness] := rooms[fairness] - 1; end if;
+            if alone is not null then rooms[alone] := 0; end if;
+            if rate is not null then rooms[rate] := rooms[rate] - costs[place]; end if;
         end if;
-    end;
+    end loop;
+    if admitted <> '{}' and array_remove(bursts, null) <> '{}' then
+        insert into drydock.rate_bucket as b (gate, tokens, counted_at)
+        select g.name, g.room, at from unnest(names, rooms, bursts) g (name, room, burst) where g.burst is not null
+        on conflict (gate) do update set tokens = excluded.tokens, counted_at = excluded.counted_at;
+    end if;
 end $$;
 comment on function drydock._spend is
     'Goes through locked candidates in run order, admitting those that every gate has room for and taking their tokens.';

@@ -182,7 +182,7 @@ comment on column drydock.live_job.payload is
     'json, not jsonb, so that the text comes back as it was given. Past about 2 kB it spills to the TOAST table.';
 comment on column drydock.live_job.delayed_as is 'The status to show until run_at, if not "scheduled".';
 comment on column drydock.live_job.group_position is
-    '0 from the job''s first claim on, which holds the group; null while it waits for its children.';
+    '0 once the job''s turn has come and it holds the group; null while it waits for its children.';
 comment on column drydock.live_job.gate is 'The limit that a throttled job waits for.';
 
 -- Apart from the key, a plain job is in one of these at a time.
