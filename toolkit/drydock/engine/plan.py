@@ -180,7 +180,7 @@ def _with_results(scope: Scope, prefix: str, results: Results | None) -> Scope:
     steps: dict[str, Any] = {}
     for step_id, output in results.items():
         if step_id.startswith(prefix):
-            *parents, last = _path(step_id.removeprefix(prefix))
+            *parents, last = step_path(step_id.removeprefix(prefix))
             level = steps
             for parent in parents:
                 level = level.setdefault(parent, {})
@@ -188,5 +188,5 @@ def _with_results(scope: Scope, prefix: str, results: Results | None) -> Scope:
     return {**scope, "steps": steps}
 
 
-def _path(step_id: str) -> list[str]:
+def step_path(step_id: str) -> list[str]:
     return [item or name for item, name in re.findall(r"\[(.*?)\](?=\.|$)|([\w-]+)", step_id)]
