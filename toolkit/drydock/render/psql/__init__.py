@@ -1,0 +1,1 @@
+"""A runbook as a psql script, for doing it by hand."""
