@@ -68,7 +68,7 @@ class Fleet(ABC):
 
     @abstractmethod
     def is_served(self, lane: Lane, version: str) -> bool:
-        """Whether a running worker of that version would be given a job. It only paces a rehearsal, and never judges."""
+        """Whether a running worker of that version would be given a job. It paces a rehearsal, and never judges."""
 
     @abstractmethod
     def settle(self) -> None:
