@@ -44,7 +44,7 @@ def test_an_interrupted_demo_leaves_no_process_and_no_file(cli, local_server, nu
     # Not under tmp_path, which is too long for a socket and closed to the server's account.
     with tempfile.TemporaryDirectory(dir="/tmp") as name:
         folder = Path(name)
-        folder.chmod(0o755)
+        folder.chmod(0o1777)
         demo = cli.start("demo", env={"TMPDIR": name})
         demo.wait_for_output("is up")
         [pid_file] = folder.glob("*/data/postmaster.pid")
