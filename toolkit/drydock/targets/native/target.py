@@ -13,11 +13,13 @@ from drydock.durations import format_duration
 from drydock.phrases import count, listing
 from drydock.targets.base import Deprecation, Target
 from drydock.targets.model import Check, Feature, Function, Queue, Reading, Setting, Value, Verdict, Version, Worker
+from drydock.targets.native.jobs import NativeJobs
 
 T = TypeVar("T")
 
 _LABEL = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:@/+-]{0,127}")
 _BLOCKERS_SHOWN = 20
+_STATUSES = ("ready", "scheduled", "running", "backoff", "throttled", "suspended", "dead")
 _UNSET: dict[str, Value] = {"enabled": None, "paused": False, "retired": False, "share": None}
 
 _WRITES = {
@@ -40,6 +42,7 @@ _READ = """
 """
 _WORKERS = """
     select id::text, name, function_name as function, version, queues, started_at, running,
+        listening is false as polling,
         case when present then state else 'silent' end as state,
         extract(epoch from clock_timestamp() - heartbeat_at)::float8 as heartbeat_age
     from drydock.workers
@@ -61,7 +64,7 @@ _STOPPING = """
 """
 
 
-class NativeTarget(Target):
+class NativeTarget(Target, NativeJobs):
     name = "native"
     features = frozenset(Feature)
     install_command = "drydock install"
@@ -108,9 +111,9 @@ class NativeTarget(Target):
         counts: dict[str, dict[str, int]] = {}
         for (name,) in self.conn.execute("select distinct unnest(queues) from drydock.workers where present"):
             counts[name] = {}
-        query = "select queue, status, count(*) from drydock.jobs where not finished or status = 'dead' group by 1, 2"
-        for name, status, jobs in self.conn.execute(query):
-            counts.setdefault(name, {})[status] = jobs
+        query = f"select queue, {', '.join(_STATUSES)} from drydock.queue_counts(completed_within => '0')"
+        for name, *numbers in self.conn.execute(query):
+            counts[name] = {status: jobs for status, jobs in zip(_STATUSES, numbers, strict=True) if jobs}
         query = "select queue, paused, changed_by, changed_at, reason from drydock.queues"
         states = {row[0]: row[1:] for row in self.conn.execute(query)}
         return [Queue(name, counts.get(name, {}), *states.get(name, ())) for name in sorted({*counts, *states})]
