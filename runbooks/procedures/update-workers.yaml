@@ -9,6 +9,19 @@ params:
   deploy: {type: command, help: Ships the new code.}
   drain_timeout: {type: duration, default: 10m, help: How long running jobs may take to finish.}
   confirm_timeout: {type: duration, default: 2m, help: How long a new worker may take to appear.}
+  kinds: {type: string, many: true, optional: true, help: "The job kinds that the new code runs, for preflight."}
+  abandon: {type: string, many: true, optional: true, help: Kinds whose jobs may be left with no worker.}
+preflight:
+  - id: kinds
+    why: A job that only the old code can run would wait for ever, even one that is not due until next week.
+    check_kinds: {function: "{{ function }}", version: "{{ version }}", kinds: "{{ kinds }}", abandon: "{{ abandon }}"}
+    if_wrong: >-
+      Keep those handlers in the new code, or let the jobs finish, or cancel them. If this label has gained handlers
+      since it last ran, list them all with -p kinds=A,B. To leave the jobs waiting, add -p abandon=KIND.
+  - id: neighbours
+    why: The fence stops these functions only. Another one goes on running its own code on the same jobs.
+    check_neighbours: {function: "{{ function }}"}
+    on_failure: warn
 steps:
   - id: record
     why: Someone may have disabled the function on purpose, and it must end as it was found.
@@ -43,3 +56,13 @@ steps:
     if_wrong: >-
       The old versions are retired, so jobs wait until a new worker is up. Read its log, and check the label that it
       reports. To go back, put the old code in place and abort, which lets the old versions claim again.
+  - id: confirm-kinds
+    why: Only now is it certain what the new code can run, and abort can still bring the old version back.
+    confirm_kinds:
+      function: "{{ function }}"
+      version: "{{ version }}"
+      abandon: "{{ abandon }}"
+      timeout: "{{ confirm_timeout }}"
+    if_wrong: >-
+      The new workers are claiming everything else. Those jobs wait, and none is lost. Start a worker that can run
+      them, or cancel them, then resume. To go back, put the old code in place and abort.

@@ -4,7 +4,21 @@ from functools import cache
 from importlib.metadata import entry_points
 
 from drydock.db.errors import ConfigurationError
-from drydock.engine.actions import approval, commands, migrate, queries, state, workers
+from drydock.engine.actions import (
+    approval,
+    backlog,
+    commands,
+    coverage,
+    migrate,
+    moving,
+    queries,
+    recovery,
+    reinstate,
+    replay,
+    state,
+    trial,
+    workers,
+)
 from drydock.engine.actions.base import Action
 
 BUILT_IN: dict[str, type[Action]] = {
@@ -16,6 +30,22 @@ BUILT_IN: dict[str, type[Action]] = {
     "drain": workers.Drain,
     "retire": workers.Retire,
     "confirm": workers.Confirm,
+    "reinstate": reinstate.Reinstate,
+    "check_kinds": coverage.CheckKinds,
+    "confirm_kinds": coverage.ConfirmKinds,
+    "check_neighbours": coverage.CheckNeighbours,
+    "check_served": coverage.CheckServed,
+    "admit": trial.Admit,
+    "set_share": trial.SetShare,
+    "make_room": trial.MakeRoom,
+    "prove": trial.Prove,
+    "await_backlog": backlog.AwaitBacklog,
+    "close_shard": backlog.CloseShard,
+    "await_shard": backlog.AwaitShard,
+    "move_jobs": moving.MoveJobs,
+    "rescue_jobs": recovery.RescueJobs,
+    "take_back_jobs": recovery.TakeBackJobs,
+    "replay_jobs": replay.ReplayJobs,
     "deploy": commands.Deploy,
     "shell": commands.Shell,
     "sql": queries.RunSql,

@@ -1,0 +1,87 @@
+name: rolling-update
+summary: Replace a worker function's code while claiming goes on.
+description: |
+  Use this when old and new code can safely run side by side. New workers start beside the old ones, and must stay up
+  and fail no more often than they do before the old version is retired. If they don't, the run rolls itself back.
+
+  On an idle queue, staying up is all the proof there is; `canary` insists on samples. A function that was found
+  disabled gets the new code unproven, and stays disabled.
+versions_overlap: true
+params:
+  function: {type: function, help: The worker function.}
+  version: {type: version, help: The label that the new workers report.}
+  deploy: {type: command, help: "Starts new workers, or puts the new code in place, and leaves the old workers running."}
+  undeploy: {type: command, optional: true, help: Puts the old code back. A rollback or an abort runs it.}
+  watch: {type: duration, default: 10s, sample: 300ms, help: How long a new worker must stay up.}
+  tolerance: {type: number, default: 2%, help: How much higher the new failure rate may be.}
+  room_after: {type: duration, default: 15s, sample: 1s, help: When to send one old worker away if no new one has come.}
+  confirm_timeout: {type: duration, default: 2m, help: How long a new worker may take to appear.}
+  drain_timeout: {type: duration, default: 10m, help: How long the old version's last jobs may take to finish.}
+  kinds: {type: string, many: true, optional: true, help: "The job kinds that the new code runs, for preflight."}
+  abandon: {type: string, many: true, optional: true, help: Kinds whose jobs may be left with no worker.}
+preflight:
+  - id: kinds
+    why: A job that only the old code can run would wait for ever, even one that is not due until next week.
+    check_kinds: {function: "{{ function }}", version: "{{ version }}", kinds: "{{ kinds }}", abandon: "{{ abandon }}"}
+    if_wrong: >-
+      Keep those handlers in the new code, or let the jobs finish, or cancel them. If this label has gained handlers
+      since it last ran, list them all with -p kinds=A,B. To leave the jobs waiting, add -p abandon=KIND.
+steps:
+  - id: record
+    why: A function that was disabled on purpose has no work to prove the new code on.
+    record: {function: "{{ function }}"}
+  - id: admit
+    why: A label that was retired earlier could not claim, and from here on an abort keeps the new version out.
+    admit: {function: "{{ function }}", version: "{{ version }}"}
+  - id: deploy
+    why: The old workers go on claiming while the new ones start.
+    deploy: {command: "{{ deploy }}", undo: "{{ undeploy }}"}
+    if_wrong: >-
+      The old workers are still claiming. To correct the command, resume with -p deploy='...'. Abort retires the new
+      version, so make sure that a worker which restarts gets the old code.
+  - id: room
+    when: steps.record.enabled[function]
+    why: A supervisor that keeps a fixed number of workers starts the new code only when a place is free.
+    make_room: {function: "{{ function }}", version: "{{ version }}", after: "{{ room_after }}"}
+  - id: confirm
+    why: A deploy that exits 0 has not shown that the new code starts.
+    confirm: {function: "{{ function }}", version: "{{ version }}", timeout: "{{ confirm_timeout }}"}
+    if_wrong: >-
+      The old workers are still claiming. Read the new worker's log and check the label that it reports, or start one
+      by hand, then resume. Abort retires the new version, so that one which starts late cannot claim.
+  - id: prove
+    when: steps.record.enabled[function]
+    why: Code that starts may still crash or fail its jobs, and the old workers are the way back.
+    prove:
+      function: "{{ function }}"
+      version: "{{ version }}"
+      watch: "{{ watch }}"
+      samples: 0
+      tolerance: "{{ tolerance }}"
+      timeout: "{{ confirm_timeout }}"
+    on_failure: abort
+    if_wrong: >-
+      Unless undeploy did it, put the old code back, because a worker that restarts on a retired version cannot claim.
+      Jobs that failed are retried by the old version; for any that died, run replay-dead-jobs.
+  - id: confirm-kinds
+    why: The old workers must not go while a job needs them, even one that is not due until next week.
+    confirm_kinds:
+      function: "{{ function }}"
+      version: "{{ version }}"
+      abandon: "{{ abandon }}"
+      timeout: "{{ confirm_timeout }}"
+    if_wrong: >-
+      Both versions are claiming. Start a new worker that can run those jobs, let them finish, or cancel them, then
+      resume. Abort retires the new version.
+  - id: retire
+    why: From here on no old worker claims, not even one that starts late or is restarted.
+    retire: {function: "{{ function }}", keep: "{{ version }}"}
+  - id: deprecate
+    why: The old workers finish the jobs that they hold and exit, which marks them for the drain.
+    deprecate: {function: "{{ function }}", keep: "{{ version }}"}
+  - id: drain
+    why: The run ends only when no job is running on the old code.
+    drain: {function: "{{ function }}", timeout: "{{ drain_timeout }}"}
+    if_wrong: >-
+      The new version has all the new work. Let those jobs finish, or stop their workers so that the jobs are given
+      back, then resume. Abort now lets both versions claim; to go back to the old one, resume and then run rollback.
