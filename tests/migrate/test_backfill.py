@@ -20,6 +20,7 @@ def _rows(project):
     ("statement", "total"),
     [
         ("update t set n = n + 1", 35),
+        pytest.param("update t set n = n" + " + 1" * 200, 7000, id="a long expression"),
         ("update only public.t as x set n = n + 1 where id = 1 or id > 30 -- why\n returning id", 6),
         ("update t set n = (select 2 where true) from (values (3), (33)) v (id) where t.id = v.id", 4),
         ("update t set n = 1;\n" + QUICK + "delete from t where id % 2 = 0", 18),
@@ -80,6 +81,7 @@ def test_a_locked_row_holds_up_the_backfill_but_not_its_neighbours(project):
     ("statement", "complaint"),
     [
         ("update t set id = id + 100", "changes the primary key"),
+        ("update t set (n, id) = (1, -id)", "changes the primary key"),
         ("update keyless set n = 1", "no primary key"),
         ("update t\nset nope = 1", '1_a.sql:3: column "nope"'),
     ],

@@ -85,7 +85,8 @@ def test_on_pgflow_nobody_can_tell_so_it_is_refused(project, conn):
 
 
 @pytest.mark.parametrize(
-    "removal", ["drop table t", "alter table t add a int, drop old", "alter table t rename old to o"]
+    "removal",
+    ['drop table if exists s, public."t"', "alter table t add a int, drop old", "alter table t rename old to o"],
 )
 def test_an_unmarked_removal_does_not_pass_as_an_expansion(project, removal):
     harmless = (

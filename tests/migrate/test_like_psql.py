@@ -71,6 +71,7 @@ NEEDS_COMMITS = {
         begin; set transaction isolation level repeatable read;
         insert into a select current_setting('transaction_isolation'); commit;
     """,
+    "a long expression": f"create table a (n int); create index concurrently on a ((n{' + 1' * 200}))",
     "maintenance": """
         create schema s; set search_path = s; set role pg_database_owner; reset role; create table a (n int);
         create index concurrently on a (n); create unique index concurrently b on a (n); reindex index concurrently b;

@@ -47,7 +47,7 @@ def test_queries_get_past_a_waiting_migration_which_names_its_blocker(project, h
         assert project.column("select count(*) from t") == [0]
         wait_until(lambda: project.heard.waits)
     assert migrating.result() == ["1_a.sql"]
-    assert f"waiting for a lock on t held by pid {holder.info.backend_pid} (" in project.heard.waits[0]
+    assert f"waiting for a lock on public.t held by pid {holder.info.backend_pid} (" in project.heard.waits[0]
     assert "long report" in project.heard.waits[0]
 
 
@@ -128,6 +128,13 @@ def test_behind_a_transaction_pooler(project, local_server, background):
                     " (select count(*) from pg_prepared_statements)"
                 )
                 assert left.fetchone() == ('"$user", public', "0", None, 0)
+
+
+def test_a_pooler_that_keeps_its_backend_can_be_vouched_for(project, local_server):
+    project.write({"1_a.sql": COUNTED + INDEXED})
+    with pgbouncer(local_server, project.dsn, pool_size=1) as pooled:
+        project.migrator(pooled, assume_session=True).up()
+        assert (project.indexes(), project.column(ADVISORY_LOCKS)) == ({"t_n": True}, [0])
 
 
 def test_a_file_that_drops_the_runners_lock_does_not_go_on_beside_another_runner(project, holder, background):

@@ -91,6 +91,7 @@ def test_checksums_ignore_bom_and_line_endings_only(read):
         ("select 1;\nbegin;\ncreate table a ();", "f:2: this BEGIN has no COMMIT"),
         ("copy t from stdin; select 1;\n\\.\n", "f:1: Nothing may follow"),
         ("\n-- drydock:contarct versions=v1", "Did you mean contract?"),
+        ("-- drydock: contracts versions=v1", "Did you mean contract?"),
         ("-- drydock:contract", "names no versions and no kinds"),
         ("-- drydock:contract version=v1", "Did you mean versions"),
         ("-- drydock:contract versions='v1'", "without quotes"),
@@ -108,7 +109,7 @@ def test_a_file_that_cannot_be_read_is_refused_with_its_line(text, complaint):
 
 
 def test_directives_are_read_from_comments_only():
-    text = "--Drydock: Contract versions = v1, V2 kinds=a\nselect '\n-- drydock:nonsense\n';"
+    text = "--Drydock: Contract versions = v1, V2 kinds=a\n-- Drydock: see ticket\nselect '\n-- drydock:nonsense\n';"
     assert read_script("f", text).contracts == [Contract(versions=("v1", "V2"), kinds=("a",))]
 
 

@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -189,7 +189,7 @@ def _move(
     migrator: Migrator, view: View, verb: str, run: Callable[[], list[Outcome]], dry_run: bool, json: bool
 ) -> None:
     try:
-        with _naming(migrator):
+        with _naming(migrator), closing(view):
             outcomes = run()
     except DrydockError as error:
         if json:
@@ -198,8 +198,6 @@ def _move(
     except KeyboardInterrupt:
         say("Interrupted. Run the same command again to go on from where the ledger stands.", console=err)
         raise
-    finally:
-        view.close()
     if json:
         print_json({"dry_run": dry_run, "files": outcomes})
     elif dry_run:

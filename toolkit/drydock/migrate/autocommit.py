@@ -64,7 +64,8 @@ class Repeatable(Unknowable):
 
 class CreateIndex(Unknowable):
     def before(self) -> list[str]:
-        return [index.qualified for index in self._candidates()]
+        is_replaced = bool(parsed(self.statement).idxname)
+        return [index.qualified for index in self._candidates() if index.is_valid or not is_replaced]
 
     def took_effect(self, before: list[str]) -> bool:
         built = [index for index in self._candidates() if index.qualified not in before]

@@ -6,9 +6,9 @@ from psycopg import sql
 
 from drydock.db.errors import InvalidInputError
 from drydock.migrate.ledger import Cursor
-from drydock.migrate.lexer import Statement, tokens
+from drydock.migrate.lexer import Statement
 from drydock.migrate.session import Session
-from drydock.migrate.syntax import parsed, quoted, relation_name
+from drydock.migrate.syntax import assigned_columns, outermost, parsed, quoted, relation_name
 
 _KEY = """
     select a.attname, pg_catalog.format_type(a.atttypid, a.atttypmod)
@@ -35,7 +35,7 @@ class Backfill:
         self._key: dict[str, str] = dict(session.conn.execute(_KEY, [self._table]).fetchall())
         if not self._key:
             raise self._refusal(f"{self._table} has no primary key to walk")
-        if any(target.res_target.name in self._key for target in getattr(tree, "target_list", ())):
+        if assigned_columns(statement) & {name.lower() for name in self._key}:
             raise self._refusal("it changes the primary key, and so would meet rows twice")
         self._columns = [f"{self._alias}.{quoted(name)}" for name in self._key]
         self._head, self._condition = _around_where(statement)
@@ -84,14 +84,9 @@ class Backfill:
 
 def _around_where(statement: Statement) -> tuple[str, str]:
     """The text before the statement's own WHERE, and its condition. RETURNING has no reader, and is dropped."""
-    source, depth, previous = statement.sql.encode(), 0, ""
-    where, end = None, len(source)
-    for token in tokens(source):
-        depth += (token.word == "(") - (token.word == ")")
-        if depth == 0 and previous != ".":
-            where = token if token.word == "where" else where
-            end = token.start if token.word == "returning" else end
-        previous = token.word
-    if where is None:
-        return source[:end].decode(), "true"
-    return source[: where.start].decode(), source[where.end : end].decode()
+    source = statement.sql.encode()
+    keywords = {token.word: token for token in outermost(source)}
+    end = keywords["returning"].start if "returning" in keywords else len(source)
+    if where := keywords.get("where"):
+        return source[: where.start].decode(), source[where.end : end].decode()
+    return source[:end].decode(), "true"

@@ -22,8 +22,9 @@ _SESSION = """
     extract(epoch from clock_timestamp() - a.xact_start)::float8, left(a.query, 1000)
 """
 _BLOCKING = f"""
-    select coalesce((select oid from pg_class where reltoastrelid = l.relation), l.relation)::regclass::text, {_SESSION}
+    select c.relnamespace::regnamespace || '.' || quote_ident(c.relname), {_SESSION}
     from pg_locks l
+    left join pg_class c on c.oid = coalesce((select oid from pg_class where reltoastrelid = l.relation), l.relation)
     cross join unnest(pg_blocking_pids(l.pid)) blocker (pid)
     left join pg_stat_activity a on a.pid = blocker.pid
     where l.pid = %(pid)s and not l.granted

@@ -1,7 +1,5 @@
 """Whether anyone still needs what a contract file takes away."""
 
-from typing import Any
-
 from psycopg import sql
 
 from drydock.db.connect import Connection
@@ -10,9 +8,8 @@ from drydock.db.schema import QUEUE
 from drydock.durations import format_duration
 from drydock.migrate.directives import Contract
 from drydock.migrate.errors import ContractError
-from drydock.migrate.lexer import Statement
 from drydock.migrate.script import Script
-from drydock.migrate.syntax import parsed
+from drydock.migrate.syntax import created_table, tables_losing_a_name
 from drydock.phrases import count, listing
 
 _MOST_LISTED = 20
@@ -81,28 +78,15 @@ def unknown_names(conn: Connection, script: Script) -> list[str]:
 
 def refuse_unmarked_removal(script: Script) -> None:
     """For the phases that run while the old code does."""
-    created = set()
+    own = set()
     for statement in script.statements:
-        if statement.matches("create (\\w+ )*table|drop table|alter table") and (tree := parsed(statement)):
-            if statement.matches("create"):
-                created.add((tree.into.rel if hasattr(tree, "into") else tree.relation).relname)
-            elif _removes_from(statement, tree) - created:
-                raise InvalidInputError(
-                    f"{statement.place} takes away what running code may need, but is not marked as a contract.\n"
-                    f"  statement: {statement.summary}",
-                    "Put `-- drydock:contract versions=OLD` in its file, or apply it by itself with --to.",
-                )
-
-
-def _removes_from(statement: Statement, tree: Any) -> set[str]:
-    """The tables that it drops or renames, or drops or renames a column of."""
-    from postgast import pg_query_pb2 as nodes
-
-    if statement.matches("drop"):
-        return {each.list.items[-1].string.sval for each in tree.objects}
-    renames = getattr(tree, "rename_type", None) in (nodes.OBJECT_TABLE, nodes.OBJECT_COLUMN)
-    drops = any(each.alter_table_cmd.subtype == nodes.AT_DropColumn for each in getattr(tree, "cmds", ()))
-    return {tree.relation.relname} if renames or drops else set()
+        own.add(created_table(statement))
+        if tables_losing_a_name(statement) - own:
+            raise InvalidInputError(
+                f"{statement.place} takes away what running code may need, but is not marked as a contract.\n"
+                f"  statement: {statement.summary}",
+                "Put `-- drydock:contract versions=OLD` in its file, or apply it by itself with --to.",
+            )
 
 
 def _among(column: str, names: tuple[str, ...]) -> str:

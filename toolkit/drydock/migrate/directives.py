@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from datetime import timedelta
+from difflib import get_close_matches
 
 from drydock.db.errors import InvalidInputError
 from drydock.durations import parse_duration
@@ -77,5 +78,10 @@ def read_directive(file: str, comment: Comment) -> Directive | None:
         return None
     directive = Directive(f"{file}:{comment.line}", found[1].lower(), found[2].strip())
     if directive.name not in NAMES:
+        is_prose = comment.text[found.start(1) - 1].isspace() and not get_close_matches(
+            directive.name, NAMES, cutoff=0.8
+        )
+        if is_prose:
+            return None
         raise directive.refusal("is not a directive.", suggest(directive.name, NAMES, "directive"))
     return directive

@@ -15,11 +15,16 @@ from drydock.migrate.errors import ContractError
 from drydock.migrate.folder import Migration, Source, read_folder, read_source
 from drydock.migrate.ledger import Ledger
 from drydock.migrate.observer import Observer
-from drydock.migrate.session import Limits, Session
+from drydock.migrate.session import Limits, Session, StatementError
 from drydock.phrases import count, listing
 
 SCHEMAS_BY_TARGET = {"native": (OPS, QUEUE), "pgflow": (OPS,)}
 _OLDEST_SERVER = 14
+_ADVICE = {
+    "42501": "Nothing was changed. Connect as a role with CREATE on the database or, to upgrade, as the owner.",
+    "42P06": "Nothing was changed. That schema is not Drydock's, or has lost its schema_version table: rename it.",
+    "25006": "Nothing was changed. Connect to the primary, with a role that may write.",
+}
 
 
 @dataclass(frozen=True)
@@ -58,7 +63,13 @@ def install(
                 return changes
 
         planned = plan_install(session.conn, schemas, repair)
-        return session.retrying(attempt) if any(change.writes for change in planned) else planned
+        try:
+            return session.retrying(attempt) if any(change.writes for change in planned) else planned
+        except StatementError as error:
+            error.remedy = _ADVICE.get(
+                error.sqlstate or "", "The installation is one transaction: all of it or nothing."
+            )
+            raise
 
 
 def with_ledger(schemas: Sequence[Schema]) -> list[Schema]:

@@ -244,7 +244,7 @@ class Migrator:
                 state = f"{job.source.file} has done {progress.steps_done} of {steps}. The next run goes on from there."
             elif not is_lost:
                 state = f"Nothing in {job.source.file} took effect."
-        error.remedy = f"{state} {error.remedy}".rstrip()
+        error.remedy = f"{state}\n{error.remedy}".rstrip()
         return error
 
 

@@ -18,7 +18,7 @@ from drydock.migrate.ledger import Cursor, Doubt, Progress
 from drydock.migrate.lexer import Statement, split
 from drydock.migrate.script import Script, Step, chain, changes_only_the_session
 from drydock.migrate.session import Session, StatementError
-from drydock.migrate.syntax import parsed
+from drydock.migrate.syntax import is_known_syntax
 from drydock.phrases import count
 
 REFUSED_IN_A_TRANSACTION = ("25001", "2D000")
@@ -40,7 +40,7 @@ class Stepwise:
         self._restore_session()
         # A slip in the last line should not leave the file half applied. The server has the last word on syntax.
         for statement in self.script.statements:
-            if parsed(statement) is None:
+            if not is_known_syntax(statement):
                 self.session.check_syntax(statement)
         if self.progress.doubt:
             self._settle(self.progress.doubt, in_doubt)
