@@ -3,7 +3,7 @@
 import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, ClassVar
 
 from drydock.db.connect import Connection
@@ -45,6 +45,10 @@ class Target(ABC):
 
     def versions(self, functions: Sequence[str] | None = None) -> list[Version]:
         """Every label that the functions have had. Empty without Feature.VERSIONS."""
+        return []
+
+    def claims(self, start: datetime, end: datetime, width: timedelta) -> list[tuple[str, str, int, int]]:
+        """For a run's report: (function, version or "", interval, claims), the intervals counted from 0 at `start`."""
         return []
 
     def queue_names(self) -> list[str]:
