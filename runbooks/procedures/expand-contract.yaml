@@ -15,6 +15,8 @@ params:
   assume_session: {type: boolean, default: false, help: The connection goes through a pooler in session mode.}
   drain_timeout: {type: duration, default: 10m, help: How long running jobs may take to finish.}
   confirm_timeout: {type: duration, default: 2m, help: How long a new worker may take to appear.}
+  kinds: {type: string, many: true, optional: true, help: "The job kinds that the new code runs, for preflight."}
+  abandon: {type: string, many: true, optional: true, help: Kinds whose jobs may be left with no worker.}
   gone_timeout: {type: duration, default: 10m, help: How long the old workers and jobs may take to be gone.}
 steps:
   - id: expand
@@ -48,6 +50,8 @@ steps:
         deploy: "{{ deploy }}"
         drain_timeout: "{{ drain_timeout }}"
         confirm_timeout: "{{ confirm_timeout }}"
+        kinds: "{{ kinds }}"
+        abandon: "{{ abandon }}"
   - id: gone
     why: Another function may run the old version, and a job of an old kind may be scheduled for next week.
     await_contract: {dir: "{{ dir }}", series: "{{ series }}", keep: "{{ version }}", timeout: "{{ gone_timeout }}"}

@@ -10,6 +10,8 @@ params:
   deploy: {type: command, help: Ships the workers with the new release.}
   drain_timeout: {type: duration, default: 10m, help: How long running jobs may take to finish.}
   confirm_timeout: {type: duration, default: 2m, help: How long a new worker may take to appear.}
+  kinds: {type: string, many: true, optional: true, help: "The job kinds that the new code runs, for preflight."}
+  abandon: {type: string, many: true, optional: true, help: Kinds whose jobs may be left with no worker.}
 preflight:
   - id: undrifted
     check_schemas: {}
@@ -34,3 +36,5 @@ steps:
         deploy: "{{ deploy }}"
         drain_timeout: "{{ drain_timeout }}"
         confirm_timeout: "{{ confirm_timeout }}"
+        kinds: "{{ kinds }}"
+        abandon: "{{ abandon }}"

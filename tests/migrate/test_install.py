@@ -167,6 +167,15 @@ def test_repair_puts_functions_back(dsn, conn):
     assert drift(conn) == {"index drydock.mine": "added"}
 
 
+def test_a_view_as_another_major_version_spells_it_has_not_drifted(conn):
+    rewrite = "update drydock_ops.expected_objects set definition = replace(definition, %s, %s) where object = %s"
+    assert conn.execute(rewrite, [" starts_at,", " s.starts_at,", "view drydock.shards"]).rowcount
+    conn.execute(rewrite, [" s.ends_at,", " ends_at,", "view drydock.shards"])
+    assert drift(conn) == {}
+    conn.execute(rewrite, ["ends_at,", "closed_at,", "view drydock.shards"])
+    assert drift(conn) == {"view drydock.shards": "changed"}
+
+
 def test_a_restored_dump_has_not_drifted(dsn, new_database, dump, psql, tmp_path):
     (tmp_path / "dump.sql").write_text("\n".join(dump(dsn, ledger=True)))
     restored = new_database()

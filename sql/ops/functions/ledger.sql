@@ -76,6 +76,30 @@ as $$
     from pg_proc p join namespace n on n.oid = p.pronamespace
 $$;
 
+-- PostgreSQL respells expressions after a dump and restore, and views from one major version to the next.
+create or replace function drydock_ops.drift(schema_name text)
+returns table (object text, expected text, found text)
+language sql stable
+set search_path = pg_catalog, pg_temp
+set standard_conforming_strings = on
+as $$
+    select object, e.definition, f.definition
+    from (select * from drydock_ops.expected_objects e where e.schema_name = drift.schema_name) e
+    full join drydock_ops.describe_objects(drift.schema_name) f using (object),
+    lateral (
+        select case split_part(object, ' ', 1)
+            when 'function' then '^()'
+            when 'view' then $r$('[^']*')|[\s()]|(?:\w+|"[^"]+")\.| AS (?:\w+|"[^"]+")$r$
+            else $r$('[^']*')|[()]$r$
+        end as respelled
+    ) noise
+    where e.definition is distinct from f.definition
+        and regexp_replace(e.definition, respelled, '\1', 'g')
+            is distinct from regexp_replace(f.definition, respelled, '\1', 'g')
+$$;
+
+comment on function drydock_ops.drift is 'The objects of one of Drydock''s schemas that are not as they were installed.';
+
 -- Called before an upgrade, in its transaction, so that `finish_install` can tell what the upgrade itself changed.
 create or replace function drydock_ops.begin_upgrade(schema_name text)
 returns void

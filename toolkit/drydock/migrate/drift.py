@@ -4,18 +4,13 @@ Installing records a description of every object that it made or changed, in the
 comparison needs no second database and writes nothing, and hand-made changes stay drift through later upgrades.
 """
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from drydock.db.connect import Connection
 from drydock.db.schema import OPS, QUEUE, Schema
 
-# PostgreSQL respells expressions after a dump and restore, and views from one major version to the next.
-_RESPELLED = {
-    "view": re.compile(r"""('[^']*')|[\s()]|(?:\w+|"[^"]+")\.| AS (?:\w+|"[^"]+")"""),
-    "other": re.compile(r"('[^']*')|[()]"),
-}
+_NEEDED = ["drydock_ops.describe_objects(text)", "drydock_ops.drift(text)"]
 
 
 @dataclass(frozen=True)
@@ -53,28 +48,8 @@ class Drift:
 def find_drift(conn: Connection, schemas: Sequence[Schema] = (OPS, QUEUE)) -> list[Drift]:
     """Reads only. Owners, privileges and comments are the operator's, and are not compared."""
     OPS.require(conn)
-    if not conn.execute("select 1 where to_regprocedure(%s) is not null", [_DESCRIBE]).fetchone():
-        return [Drift(OPS.name, f"function {_DESCRIBE}", expected="", found=None)]
-    rows = conn.execute(_DIFFERENCES, [[schema.name for schema in schemas]])
-    return [drift for drift in (Drift(*row) for row in rows) if not _is_only_respelled(drift)]
-
-
-_DESCRIBE = "drydock_ops.describe_objects(text)"
-_DIFFERENCES = """
-    select name, object, expected, found
-    from unnest(%s::text[]) name, lateral (
-        select object, e.definition as expected, f.definition as found
-        from (select * from drydock_ops.expected_objects where schema_name = name) e
-        full join drydock_ops.describe_objects(name) f using (object)
-    ) compared
-    where expected is distinct from found
-    order by name, object
-"""
-
-
-def _is_only_respelled(drift: Drift) -> bool:
-    kind = drift.object.partition(" ")[0]
-    if drift.expected is None or drift.found is None or kind == "function":
-        return False
-    noise = _RESPELLED.get(kind, _RESPELLED["other"])
-    return noise.sub(r"\1", drift.expected) == noise.sub(r"\1", drift.found)
+    lacking = conn.execute("select name from unnest(%s::text[]) name where to_regprocedure(name) is null", [_NEEDED])
+    if missing := [Drift(OPS.name, f"function {name}", expected="", found=None) for (name,) in lacking]:
+        return missing
+    query = "select name, d.* from unnest(%s::text[]) name, drydock_ops.drift(name) d order by name, object"
+    return [Drift(*row) for row in conn.execute(query, [[schema.name for schema in schemas]])]
