@@ -8,7 +8,7 @@ from tests.support.network import Proxy
 from tests.support.waiting import scalar, wait_until
 
 APP = """
-import asyncio, os, pathlib, time
+import asyncio, multiprocessing, os, pathlib, time
 from drydock import App
 
 app = App()
@@ -46,6 +46,15 @@ def neighbour(job):
     # Stays in the way of the first crashes, as a long job would.
     if job.attempt < 3:
         wait_for_file("never")
+
+@app.job("fork")
+def fork(job):
+    ready = multiprocessing.get_context("fork").Event()
+    child = multiprocessing.get_context("fork").Process(target=lambda: ready.set() or time.sleep(600))
+    child.start()
+    ready.wait()
+    child.terminate()
+    child.join()
 
 @app.job("kill")
 def kill(job):
@@ -90,6 +99,12 @@ def test_handlers_that_outlast_the_grace_period_cost_their_jobs_no_attempt(cli, 
     ] * 2
     # Only the exit stopped the `def` handler, so its job must not have been due before that.
     assert jobs.get(ids[0], "run_at > (select stopped_at + interval '1s' from drydock.workers)")
+
+
+def test_a_process_that_a_handler_forks_can_be_terminated(cli, jobs):
+    worker = cli.start(*WORKER)
+    jobs.wait_for(job_id := jobs.add("fork"), "completed")
+    assert (jobs.history(job_id), worker.poll()) == (["completed"], None)
 
 
 def test_sigterm_during_import_exits_cleanly(cli, dsn, tmp_path):

@@ -98,6 +98,15 @@ def test_a_claim_whose_reply_is_lost_is_given_back_at_no_cost(app, serve, jobs, 
     assert (jobs.history(job_id), jobs.get(job_id, "result")) == (["released", "completed"], 1)
 
 
+def test_a_registration_that_has_to_wait_is_tried_again(app, serve, jobs, dsn, caplog):
+    app.job("a")(lambda job: None)
+    with connect(dsn) as holder, holder.transaction():
+        holder.execute("lock drydock.worker")
+        serve.run(Worker(app, function="mail", version="v1", dsn=dsn, call_timeout=1))
+        wait_until(lambda: "Cannot register" in caplog.text)
+    jobs.wait_for(jobs.add("a"), "completed")
+
+
 def test_the_worker_role_is_enough_even_where_transactions_default_to_serializable(app, serve, jobs, conn, dsn):
     name = f"worker_{secrets.token_hex(4)}"
     conn.execute(sql.SQL("create role {}").format(sql.Identifier(name)))

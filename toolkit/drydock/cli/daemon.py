@@ -28,23 +28,23 @@ def exit_at_once_on_signal() -> None:
         signal.signal(number, lambda *_: os._exit(0))
 
 
-class _Lines(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        from drydock.cli.output import err, say, text
-
-        moment = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-        level = "" if record.levelno <= logging.INFO else f"{record.levelname.lower()}: "
-        colour = "bold red" if record.levelno >= logging.ERROR else "yellow"
-        # If whatever was reading the log has gone, the jobs go on.
-        with contextlib.suppress(OSError, SystemExit):
-            say(text(f"{moment[:-6]}Z ", "dim"), text(level, colour), record.getMessage(), console=err)
-
-
 def log_to_stderr() -> None:
     """Unless the application has set up logging of its own."""
+    from drydock.cli.output import err, say, text
+
+    class Lines(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            moment = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+            origin = text(f"{moment.removesuffix('+00:00')}Z [{record.process}] ", "dim")
+            level = "" if record.levelno <= logging.INFO else f"{record.levelname.lower()}: "
+            colour = "bold red" if record.levelno >= logging.ERROR else "yellow"
+            # If whatever was reading the log has gone, the jobs go on.
+            with contextlib.suppress(OSError, SystemExit):
+                say(origin, text(level, colour), record.getMessage(), console=err)
+
     log = logging.getLogger("drydock")
     if log.level == logging.NOTSET:
         log.setLevel(logging.INFO)
     if not log.hasHandlers():
-        log.addHandler(_Lines())
+        log.addHandler(Lines())
         log.propagate = False

@@ -10,12 +10,27 @@ from typing import Any, LiteralString
 import psycopg
 
 from drydock.db.connect import Connection, connect
-from drydock.db.errors import DriverError, DrydockError, translate
+from drydock.db.errors import (
+    ConnectionLostError,
+    DriverError,
+    DrydockError,
+    IncompatibleSchemaError,
+    UnreachableError,
+    translate,
+)
 from drydock.db.schema import QUEUE
 
 log = logging.getLogger("drydock")
 
 _READ_COMMITTED: LiteralString = "set transaction isolation level read committed"
+# Rolled back, out of resources, read-only after a failover, or a lock or statement timeout: not the call's fault.
+_PASSING_STATES = ("40", "53", "55", "57", "25006")
+
+
+def is_passing(error: DrydockError) -> bool:
+    state = getattr(error, "sqlstate", None) or ""
+    lost = isinstance(error, ConnectionLostError | UnreachableError | IncompatibleSchemaError)
+    return lost or state.startswith(_PASSING_STATES)
 
 
 class Link:

@@ -7,7 +7,7 @@ from datetime import timedelta
 from time import monotonic
 
 from drydock.db.errors import DrydockError, IncompatibleSchemaError
-from drydock.queue.link import Trouble, log
+from drydock.queue.link import Link, Trouble, log
 from drydock.queue.listener import Listener
 from drydock.queue.worker.claim import Claim, ids_and_tokens
 from drydock.queue.worker.parts import Parts
@@ -27,11 +27,11 @@ class Heartbeat:
         self._parts, self._listener, self._on_state = parts, listener, on_state
         self._link = parts.heartbeat_link
 
-    def register(self) -> None:
+    def register(self, link: Link) -> None:
         parts, who = self._parts, self._parts.identity
         lease, kinds = timedelta(seconds=parts.settings.lease), list(parts.app.handlers)
         where = (socket.gethostname(), os.getpid())
-        self._link.call(_REGISTER, (who.id, who.name, who.function, who.version, who.queues, kinds, lease, *where))
+        link.call(_REGISTER, (who.id, who.name, who.function, who.version, who.queues, kinds, lease, *where))
 
     def run(self) -> None:
         parts = self._parts
@@ -66,7 +66,7 @@ class Heartbeat:
             if not job.in_transaction:
                 self._heed(job, answer, job in still_running)
         if state == "unknown":
-            self.register()
+            self.register(self._link)
             parts.beat_now.ring()
             parts.claim_now.ring()
             return

@@ -15,7 +15,7 @@ from drydock.db.errors import ConfigurationError, DrydockError
 from drydock.durations import format_duration
 from drydock.phrases import count, listing
 from drydock.queue.app import App
-from drydock.queue.link import log
+from drydock.queue.link import Trouble, is_passing, log
 from drydock.queue.listener import Listener, resolve_listen_dsn
 from drydock.queue.threads import stop_signals
 from drydock.queue.worker.claimer import Claimer
@@ -119,17 +119,28 @@ class _Life:
 
     def _register(self) -> None:
         parts, who = self._parts, self._parts.identity
+        # A database that cannot be used at all is most likely a mistake, so this alone is not tried again.
+        parts.claim_link.call("select")
         # A faulty declaration stops a worker now, behind the fence, and not after a rollout has confirmed it.
-        parts.claim_link.try_out(list(parts.app.declarations.values()))
-        self._heartbeat.register()
+        self._persist(lambda: parts.claim_link.try_out(list(parts.app.declarations.values())))
+        self._persist(lambda: self._heartbeat.register(parts.claim_link))
         self._is_registered = True
         log.info(
-            "Worker %s (pid %d) is version %s of %s. Queues: %s. Kinds: %s.",
-            who.name, os.getpid(), who.version, who.function, listing(who.queues), listing(parts.app.handlers),
+            "Worker %s is version %s of %s. Queues: %s. Kinds: %s.",
+            who.name, who.version, who.function, listing(who.queues), listing(parts.app.handlers),
         )  # fmt: skip
-        self._heartbeat.beat()
+        self._persist(self._heartbeat.beat)
         self._is_ready = True
         self._departure.bell.ring()
+
+    def _persist(self, call: Callable[[], None]) -> None:
+        trouble = Trouble("register", longest_pause=1)
+        while True:
+            try:
+                return call()
+            except DrydockError as error:
+                if not is_passing(error) or self._parts.closed.wait(trouble.pause_after(error)):
+                    raise
 
     def _start_threads(self) -> threading.Thread:
         """Returns the claimer's."""

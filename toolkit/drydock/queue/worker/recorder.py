@@ -4,24 +4,16 @@ import threading
 from collections import defaultdict, deque
 from collections.abc import Callable
 
-from drydock.db.errors import ConnectionLostError, DrydockError, IncompatibleSchemaError, UnreachableError
+from drydock.db.errors import ConnectionLostError, DrydockError
 from drydock.queue import codec
 from drydock.queue.job import COMPLETED, Action, Outcome
-from drydock.queue.link import Link, Trouble, log
+from drydock.queue.link import Link, Trouble, is_passing, log
 from drydock.queue.threads import Bell
 from drydock.queue.worker.claim import Claim
 from drydock.queue.worker.hooks import Hooks
 from drydock.queue.worker.outcomes import statement
 
 _MOST_CHARACTERS = 8_000_000
-# Rolled back, out of resources, read-only after a failover, or a lock or statement timeout: not the outcome's fault.
-_PASSING_STATES = ("40", "53", "55", "57", "25006")
-
-
-def is_passing(error: DrydockError) -> bool:
-    state = getattr(error, "sqlstate", None) or ""
-    lost = isinstance(error, ConnectionLostError | UnreachableError | IncompatibleSchemaError)
-    return lost or state.startswith(_PASSING_STATES)
 
 
 class Recorder:

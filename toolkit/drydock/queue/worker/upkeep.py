@@ -7,9 +7,8 @@ from time import monotonic
 from drydock.db.errors import DrydockError
 from drydock.phrases import count
 from drydock.queue.cron import Cron
-from drydock.queue.link import Link, Trouble, log
+from drydock.queue.link import Link, Trouble, is_passing, log
 from drydock.queue.worker.parts import Parts
-from drydock.queue.worker.recorder import is_passing
 
 _DUE = "select name, cron, timezone, cursor_at, max_catch_up, checked_at from drydock.due_schedules()"
 _FIRE = "select drydock.fire_schedule(%s, %s, %s::timestamptz[], %s::timestamptz, %s::int)"
