@@ -27,6 +27,18 @@ comment on function drydock.list_jobs is
     'A page of the jobs that match every filter given (and have all the tags), in id order, each as its row of '
     'drydock.jobs in JSON. Pass the last id as after_id for the next page.';
 
+create or replace function drydock.list_shards(queue text default null, after_id bigint default 0, max_shards integer default 100)
+returns table (id bigint, shard json)
+language plpgsql stable as $$
+#variable_conflict use_variable
+begin
+    perform drydock._check_bound('The page size', max_shards, (select s.max_page from drydock.settings s), 'max_page');
+    return query
+    select s.id, to_json(s) from drydock.shards s
+    where s.id > coalesce(after_id, 0) and (queue is null or s.queue = queue) order by s.id limit max_shards;
+end $$;
+comment on function drydock.list_shards is 'A page of shards in id order, each as its row of drydock.shards in JSON.';
+
 create or replace function drydock.queue_counts(completed_within interval default '1 minute')
 returns table (
     queue text, paused boolean, ready bigint, scheduled bigint, running bigint, backoff bigint, throttled bigint,

@@ -29,7 +29,7 @@ begin
             'child_results', 'wake_job', 'maintain', 'rescue', 'prune_expired', 'settle', 'list_jobs', 'queue_counts',
             'declare_concurrency_limit', 'declare_rate_limit', 'declare_fairness', 'declare_schedule', 'due_schedules',
             'fire_schedule', 'acquire_shard', 'release_shard', 'due_in_shard', 'start_shard_attempt', 'remove_from_shard',
-            'close_shard', 'cancel_worker_start'];
+            'close_shard', 'list_shards', 'cancel_worker_start'];
     end if;
     for signature in
         select p.oid from pg_proc p
