@@ -54,6 +54,8 @@ class AsyncClient(BaseClient[AsyncConnection]):
         try:
             conn = self._pool.take() or await self._connect()
             with self._pool.lent(conn):
+                if statement.answer == "id":
+                    return exchange.read_id(await conn.wait(exchange.send_directly(conn, statement)))
                 return await _fetch(conn, statement)
         finally:
             self._turns.release()
@@ -71,7 +73,8 @@ class AsyncClient(BaseClient[AsyncConnection]):
 async def _fetch(conn: psycopg.AsyncConnection[Any], statement: Statement) -> Rows:
     cursor = psycopg.AsyncRawCursor(conn, row_factory=dict_row)
     await cursor.execute(statement.text, statement.params, binary=True)
-    return await cursor.fetchall() if statement.has_rows else []
+    with exchange.decoding():
+        return await cursor.fetchall() if statement.answer != "none" else []
 
 
 async def _converse(conn: psycopg.AsyncConnection[Any], steps: exchange.Exchange) -> Rows:

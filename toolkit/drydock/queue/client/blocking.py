@@ -50,6 +50,8 @@ class Client(BaseClient[Connection]):
         try:
             conn = self._pool.take() or self._connect()
             with self._pool.lent(conn):
+                if statement.answer == "id":
+                    return exchange.read_id(conn.wait(exchange.send_directly(conn, statement)))
                 return _fetch(conn, statement)
         finally:
             self._turns.release()
@@ -67,7 +69,8 @@ class Client(BaseClient[Connection]):
 def _fetch(conn: psycopg.Connection[Any], statement: Statement) -> Rows:
     # Binary results do not depend on the session's DateStyle or IntervalStyle.
     cursor = psycopg.RawCursor(conn, row_factory=dict_row).execute(statement.text, statement.params, binary=True)
-    return cursor.fetchall() if statement.has_rows else []
+    with exchange.decoding():
+        return cursor.fetchall() if statement.answer != "none" else []
 
 
 def _converse(conn: psycopg.Connection[Any], steps: exchange.Exchange) -> Rows:

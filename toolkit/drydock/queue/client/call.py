@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Coroutine, Iterable
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, NamedTuple, ParamSpec, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, Literal, NamedTuple, ParamSpec, TypeVar, overload
 
 import msgspec
 import psycopg
@@ -23,7 +23,7 @@ AnyConnection = psycopg.Connection[Any] | psycopg.AsyncConnection[Any]
 class Statement(NamedTuple):
     text: str
     params: tuple[object, ...] = ()
-    has_rows: bool = True
+    answer: Literal["rows", "id", "none"] = "rows"
 
 
 class Call(msgspec.Struct, Generic[T]):
@@ -95,6 +95,13 @@ def shaped(found: object, shape: type[T]) -> T:
         return msgspec.convert(found, shape)
     except msgspec.ValidationError as error:
         raise DecodingError(f"The database's answer has an unexpected shape: {error}.", "Run: drydock verify") from None
+
+
+def decoded(text: str | None, what: str) -> Any:
+    try:
+        return None if text is None else msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise DecodingError(f"{what} cannot be read: {error}.") from None
 
 
 def value(rows: Rows) -> Any:

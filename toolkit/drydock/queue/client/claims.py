@@ -9,13 +9,13 @@ from uuid import UUID, uuid4
 
 import msgspec
 
-from drydock.db.errors import DecodingError
 from drydock.queue import codec
 from drydock.queue.client.call import (
     AnyConnection,
     Call,
     Operation,
     Rows,
+    decoded,
     interval,
     invoke,
     names,
@@ -59,10 +59,7 @@ class ClaimedJob(msgspec.Struct, frozen=True):
     @property
     def payload(self) -> Any:
         """Decoded on request, so that one unreadable payload does not cost the whole claim."""
-        try:
-            return msgspec.json.decode(self.payload_json)
-        except (msgspec.DecodeError, RecursionError) as error:
-            raise DecodingError(f"The payload of job {self.id} cannot be read: {error}.") from None
+        return decoded(self.payload_json, f"The payload of job {self.id}")
 
 
 class Claim(msgspec.Struct, frozen=True):

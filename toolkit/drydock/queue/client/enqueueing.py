@@ -54,7 +54,7 @@ class Enqueueing:
         if job.keys() <= _PLAIN and not current_trace():
             spec = read_spec(job)
             params = (spec.kind, str(spec.payload, "utf-8"), spec.queue or "default", spec.priority, spec.max_attempts)
-            return Call(Statement(_ENQUEUE, params), lambda rows: Enqueued(value(rows)), conn, len(spec.payload))
+            return Call(Statement(_ENQUEUE, params, "id"), lambda rows: Enqueued(value(rows)), conn, len(spec.payload))
         specs = read_forest([job], None)
         size = len(specs[0].payload) if job.keys() <= _CHECKED_IN_FULL else None
         return Call(_any_jobs(specs), lambda rows: _answers(specs, rows)[0], conn, size)

@@ -1,13 +1,16 @@
 """The statements that one call sends, as generators that do no I/O, so that both clients share them."""
 
-from collections.abc import Generator
-from contextlib import suppress
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager, suppress
 
 import psycopg
-from psycopg import errors
-from psycopg.pq import TransactionStatus
+from psycopg import errors, generators
+from psycopg.abc import PQGen
+from psycopg.pq import ExecStatus, TransactionStatus
+from psycopg.pq.abc import PGresult
 
 from drydock.db.errors import (
+    DecodingError,
     DrydockError,
     IncompatibleSchemaError,
     InvalidInputError,
@@ -51,16 +54,42 @@ def _sparing_the_transaction(conn: AnyConnection, statement: Statement) -> Excha
     if conn.autocommit and conn.pgconn.transaction_status == TransactionStatus.IDLE:
         return (yield statement)
     # Not conn.transaction(), which would commit if the caller's transaction has not sent anything yet.
-    yield Statement("savepoint drydock", has_rows=False)
+    yield Statement("savepoint drydock", answer="none")
     try:
         rows = yield statement
     except psycopg.Error:
         with suppress(psycopg.Error):
-            yield Statement("rollback to savepoint drydock", has_rows=False)
-            yield Statement("release savepoint drydock", has_rows=False)
+            yield Statement("rollback to savepoint drydock", answer="none")
+            yield Statement("release savepoint drydock", answer="none")
         raise
-    yield Statement("release savepoint drydock", has_rows=False)
+    yield Statement("release savepoint drydock", answer="none")
     return rows
+
+
+def send_directly(conn: AnyConnection, statement: Statement) -> PQGen[list[PGresult]]:
+    """For a statement that answers one id. A cursor would cost a third of a single enqueue's time in this process."""
+    params = [None if param is None else str(param).encode() for param in statement.params]
+    conn.pgconn.send_query_params(statement.text.encode(), params)
+    results: PQGen[list[PGresult]] = generators.execute(conn.pgconn)
+    return results
+
+
+def read_id(results: list[PGresult]) -> Rows:
+    for result in results:
+        if result.status != ExecStatus.TUPLES_OK:
+            raise errors.error_from_result(result)
+    return [{"id": int(results[0].get_value(0, 0) or b"")}]
+
+
+@contextmanager
+def decoding() -> Iterator[None]:
+    """SQL accepts JSON that Python cannot read, such as a number of 5,000 digits."""
+    try:
+        yield
+    except (ValueError, RecursionError) as error:
+        raise DecodingError(
+            f"A stored value cannot be read: {error}.", "Look at it in drydock.jobs with SQL."
+        ) from None
 
 
 def typed(error: psycopg.Error) -> DrydockError:

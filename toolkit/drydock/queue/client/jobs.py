@@ -7,7 +7,20 @@ from uuid import UUID
 
 import msgspec
 
-from drydock.queue.client.call import Call, Operation, Rows, each, interval, invoke, maybe, names, one, query, value
+from drydock.queue.client.call import (
+    Call,
+    Operation,
+    Rows,
+    decoded,
+    each,
+    interval,
+    invoke,
+    maybe,
+    names,
+    one,
+    query,
+    value,
+)
 from drydock.queue.job import ChildResult, Duration
 
 FinalStatus = Literal["completed", "cancelled", "dead"]
@@ -21,8 +34,8 @@ class JobRecord(msgspec.Struct, frozen=True):
     kind: str
     queue: str
     status: Status
-    payload: Any
-    result: Any
+    payload_json: str
+    result_json: str | None
     priority: int
     attempt: int
     max_attempts: int
@@ -60,6 +73,21 @@ class JobRecord(msgspec.Struct, frozen=True):
     shard_id: int | None
     backoff: timedelta | None
     retention: timedelta | None
+
+    @property
+    def payload(self) -> Any:
+        """Decoded on request, so that a job that died of its payload can still be listed."""
+        return decoded(self.payload_json, f"The payload of job {self.id}")
+
+    @property
+    def result(self) -> Any:
+        return decoded(self.result_json, f"The result of job {self.id}")
+
+
+_COLUMNS = ", ".join(
+    f"j.{name.removesuffix('_json')}::text as {name}" if name.endswith("_json") else f"j.{name}"
+    for name in JobRecord.__struct_fields__
+)
 
 
 class Page(msgspec.Struct, frozen=True):
@@ -109,7 +137,7 @@ class Jobs:
     @Operation
     def get_job(self, id: int) -> Call[JobRecord | None]:
         """A job, live or finished. None if there is none, or it has been pruned."""
-        return Call(query("select * from drydock.jobs where id = $1", id=id), maybe(JobRecord))
+        return Call(query(f"select {_COLUMNS} from drydock.jobs j where id = $1", id=id), maybe(JobRecord))
 
     @Operation
     def list_jobs(
@@ -128,16 +156,18 @@ class Jobs:
     ) -> Call[Page]:
         """A page, in id order, of the jobs that match every filter and have all of the tags."""
         page = invoke(
-            "list_jobs", queue=queue, kind=kind, statuses=names(status), tags=names(tags), workflow_run=workflow_run,
-            group_key=group_key, parent_id=parent_id, ids=None if ids is None else list(ids), after_id=after,
-            max_jobs=limit,
+            "list_jobs", select="id", queue=queue, kind=kind, statuses=names(status), tags=names(tags),
+            workflow_run=workflow_run, group_key=group_key, parent_id=parent_id,
+            ids=None if ids is None else list(ids), after_id=after, max_jobs=limit,
         )  # fmt: skip
 
         def decode(rows: Rows) -> Page:
             jobs = each(JobRecord)(rows)
             return Page(jobs, jobs[-1].id if jobs and len(jobs) == limit else None)
 
-        text = f"select j.* from ({page.text}) p, json_populate_record(null::drydock.jobs, p.job) j order by p.id"
+        text = f"""
+            select {_COLUMNS}
+            from ({page.text}) p, lateral (select * from drydock.jobs where id = p.id offset 0) j order by p.id"""
         return Call(page._replace(text=text), decode)
 
     @Operation

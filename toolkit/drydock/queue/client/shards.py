@@ -71,8 +71,8 @@ class Shards:
     def list_shards(self, *, queue: str | None = None, after: int | None = None, limit: int = 100) -> Call[list[Shard]]:
         """A page of shards in id order. Pass the last id as `after` for the next."""
         text = """
-            select s.* from drydock.shards s where ($1::text is null or queue = $1) and id > coalesce($2::bigint, 0)
-            order by id limit $3"""
+            select s.* from drydock.list_shards($1, $2, $3) p, json_populate_record(null::drydock.shards, p.shard) s
+            order by p.id"""
         return Call(query(text, queue=queue, after=after, limit=limit), each(Shard))
 
     @Operation
