@@ -6,7 +6,7 @@ import typer
 
 from drydock.cli.options import Dsn, Env, Json, TargetName
 from drydock.cli.output import print_json, say
-from drydock.engine.manual_change import change_setting
+from drydock.engine.manual_change import ManualChange, change_setting
 from drydock.engine.session import Session
 from drydock.engine.values import to_name
 from drydock.phrases import sentence
@@ -50,9 +50,13 @@ def _set_enabled(session: Session, name: str, enabled: bool, reason: str, as_jso
     if as_json:
         print_json(change)
         return
+    say_change(change)
+    if not enabled:
+        say(f"It stays so until you run: {session.target.how_to_enable(change.setting.name)}")
+
+
+def say_change(change: ManualChange) -> None:
     setting = change.setting
     say(sentence(f"{setting} is {setting.spell(change.after)}; it was {setting.spell(change.before)}"))
     if change.held_by_run:
         say(f"Run {change.held_by_run} holds it, and will stop and ask before it changes this.", style="yellow")
-    if not enabled:
-        say(f"It stays so until you run: {session.target.how_to_enable(setting.name)}")

@@ -38,6 +38,12 @@ COMMANDS = {
     "worker": Command("worker:worker", "Queue", "Run an application's job handlers."),
     "supervise": Command("supervise:supervise", "Queue", "Keep workers alive while their function is enabled."),
     "function": Command("function:app", "Queue", "Enable or disable a worker function."),
+    "jobs": Command("jobs:app", "Queue", "List, inspect, cancel, retry and prune jobs."),
+    "queue": Command("queues:app", "Queue", "List, pause and resume queues, and change their settings."),
+    "limit": Command("limits:app", "Queue", "List and override concurrency, rate and fairness limits."),
+    "schedule": Command("schedules:app", "Queue", "List, pause, resume and delete cron schedules."),
+    "shard": Command("shards:app", "Queue", "List, create and close shards of scheduled jobs."),
+    "grant": Command("queues:grant", "Queue", "Give a role producer, worker or operator access."),
 
     "migrate": Command("migrate:app", "Migrations", "Apply SQL migrations without stalling traffic."),
 }  # fmt: skip
