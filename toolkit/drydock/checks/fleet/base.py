@@ -78,6 +78,9 @@ class Fleet(ABC):
     def job_statuses(self) -> dict[JobId, str]:
         """Every job that the queue knows. `completed`, `cancelled` and `dead` are final; any other word is not."""
 
+    def stop_strays(self) -> None:  # noqa: B027
+        """Ask the old workers that `start_stray` started to exit."""
+
     def __enter__(self) -> Self:
         self.cleanup.callback(lambda: self._conn.close() if self._conn else None)
         self.cleanup.callback(self.nursery.end, self.site.group)

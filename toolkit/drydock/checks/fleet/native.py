@@ -12,9 +12,10 @@ import msgspec
 import psycopg
 
 from drydock.checks.fleet.app import POLL_INTERVAL, kind_of, run_worker
-from drydock.checks.fleet.base import Fleet, Lane
+from drydock.checks.fleet.base import LIMIT, Fleet, Lane
 from drydock.checks.fleet.nursery import Forked, Nursery
 from drydock.checks.fleet.record import JobId
+from drydock.checks.fleet.seeds import seed
 from drydock.checks.fleet.site import Site
 from drydock.db.connect import Connection
 from drydock.db.errors import DrydockError, InvalidInputError
@@ -56,6 +57,8 @@ class NativeFleet(Fleet):
         self.supervisors: dict[str, Forked] = {}
         for function in self.shape.functions:
             self.conn.execute("select drydock.create_function(%s)", [function])
+        seed(self)
+        for function in self.shape.functions:
             self.start_supervisor(function)
 
     def start_supervisor(self, function: str) -> Forked:
@@ -75,6 +78,12 @@ class NativeFleet(Fleet):
         alive = "select from drydock.workers where pid = %s and alive"
         if function not in self._strays or self.conn.execute(alive, [self._strays[function].pid]).fetchone() is None:
             self._strays[function] = self._start_and_see(function, self.shape.old)
+
+    def stop_strays(self) -> None:
+        while self._strays:
+            stray = self._strays.popitem()[1]
+            stray.send_signal(signal.SIGTERM)
+            stray.poll(LIMIT)
 
     def keep_restarting_old_workers(self, every: float = 0.1) -> None:
         """As a platform that nobody has told of the rollout does, until the fleet ends. Every third starts slowly."""

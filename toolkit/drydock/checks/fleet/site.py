@@ -21,6 +21,7 @@ class Shape:
     queues: tuple[str, ...] = ("default",)
     old: str = "v1"
     """The version that runs at the start."""
+    new: str = "v2"
     app: str | None = None
     """MODULE:APP, whose handlers the workers have beside the sample's."""
     actions: frozenset[str] = frozenset()

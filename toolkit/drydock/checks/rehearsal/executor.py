@@ -1,0 +1,90 @@
+"""The executor under test, in a process of its own. It waits for the cell's word at every event."""
+
+import os
+import signal
+from collections.abc import Callable
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import Literal
+
+from drydock.checks.fleet.app import point_environment_at
+from drydock.checks.fleet.nursery import Nursery
+from drydock.checks.rehearsal.script import Script
+from drydock.db.errors import DrydockError
+from drydock.engine import api, events
+from drydock.engine.context import Options, StepFailure
+from drydock.engine.operator import DoubtAnswer, Operator
+from drydock.engine.outcome import Outcome
+from drydock.engine.shell_text import Command
+
+Verb = Literal["run", "resume", "abort"]
+Answer = Literal["die", "give up", "done", "retry", "true", "false"] | None
+
+_LEASE = 0.3
+_POLL_INTERVAL = 0.1
+
+
+@dataclass(frozen=True)
+class CommandDue:
+    """Answered with the stand-in to run: `true` or `false`."""
+
+    step_id: str
+    purpose: str
+
+
+@dataclass(frozen=True)
+class InDoubt:
+    """Answered as an operator who has looked would answer."""
+
+
+@dataclass(frozen=True)
+class Refusal:
+    message: str
+    remedy: str
+
+
+Question = events.Event | CommandDue | InDoubt
+
+
+@dataclass
+class _Puppet(Operator):
+    channel: Connection | None = None
+
+    def ask(self, question: Question) -> Answer:
+        assert self.channel
+        self.channel.send(question)
+        answer: Answer = self.channel.recv()
+        return answer
+
+    def notify(self, event: events.Event) -> None:
+        answer = self.ask(event)
+        if answer == "die":
+            os.kill(os.getpid(), signal.SIGKILL)
+        if answer == "give up" and isinstance(event, events.StepProgress):
+            raise StepFailure(f"It would wait until its timeout. {event.check.summary}", event.check.details)
+
+    def settle_doubt(self, situation: str) -> DoubtAnswer:
+        return "done" if self.ask(InDoubt()) == "done" else "retry"
+
+    def stand_in(self, step_id: str, _action: str, purpose: str, command: Command) -> Command:
+        command.bind()  # A value that the real command would lack must stop the stand-in too.
+        return Command.literal("true" if self.ask(CommandDue(step_id, purpose)) == "true" else "false")
+
+
+def execute(nursery: Nursery, verb: Verb, script: Script, dsn: str) -> None:
+    """Its last message is an Outcome or a Refusal."""
+    point_environment_at(dsn)
+    os.environ.update({variable: f"stand-in-secret-{number}" for number, variable in enumerate(script.secrets)})
+    operator = _Puppet(yes=True, channel=nursery.parent)
+    options = Options("rehearsal", _LEASE, _POLL_INTERVAL, operator.stand_in)
+    work: dict[Verb, Callable[[], Outcome]] = {
+        "run": lambda: api.run(
+            script.origin, script.params, operator=operator, dsn=dsn, target=script.target, options=options, lint=False
+        ),
+        "resume": lambda: api.resume(operator=operator, dsn=dsn, options=options),
+        "abort": lambda: api.abort(operator=operator, dsn=dsn, options=options),
+    }
+    try:
+        nursery.parent.send(work[verb]())
+    except DrydockError as error:
+        nursery.parent.send(Refusal(error.message, error.remedy))
