@@ -1,6 +1,7 @@
 """runs and report."""
 
 import shlex
+import sys
 from datetime import UTC, datetime
 from typing import Annotated
 
@@ -9,10 +10,12 @@ import typer
 from drydock.cli.options import Dsn, Env, Json
 from drydock.cli.output import print_json, print_table, say, text
 from drydock.cli.run_view import MARKS
+from drydock.db.errors import InvalidInputError
 from drydock.durations import format_duration
 from drydock.engine.history import Report, Run
 from drydock.engine.session import Session
 from drydock.engine.values import as_text
+from drydock.render.report import html_report
 
 _RUN_STYLES = {"succeeded": "green", "running": "cyan", "aborted": "yellow"}
 _SHOWN_WITH_THEIR_STEP = ("done", "skipped")
@@ -42,12 +45,18 @@ def runs(
 
 def report(
     run_id: Annotated[int, typer.Argument(metavar="RUN", help="The run's number.")],
+    as_html: Annotated[bool, typer.Option("--html", help="Print one self-contained page, with a timeline.")] = False,
     as_json: Json = False,
     dsn: Dsn = None,
     env: Env = None,
 ) -> None:
     """Show who did what in one run, when, and the values before and after."""
+    if as_html and as_json:
+        raise InvalidInputError("--html and --json ask for different things.", "Give one of them.")
     with Session(dsn) as session:
+        if as_html:
+            sys.stdout.buffer.write(html_report(session, run_id).encode())
+            return
         found = session.history.report(run_id)
     if as_json:
         print_json(found)

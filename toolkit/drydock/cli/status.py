@@ -1,27 +1,37 @@
 """status."""
 
+import sys
+from typing import Annotated, Literal
+
 import typer
 
 from drydock.cli.options import Dsn, Env, Json, TargetName
-from drydock.cli.output import print_json, print_table, say
-from drydock.cli.status_view import overview_tables, run_warning
+from drydock.cli.output import print_json
+from drydock.cli.status_view import overview_tables, print_overview
+from drydock.db.errors import InvalidInputError
 from drydock.engine.overview import take_overview
 from drydock.engine.session import Session
+from drydock.render.metrics import as_prometheus
+
+Form = Annotated[
+    Literal["text", "json", "prometheus"],
+    typer.Option("--format", case_sensitive=False, help="With prometheus, it exits 0 whatever state it finds."),
+]
 
 
-def status(target: TargetName = "native", as_json: Json = False, dsn: Dsn = None, env: Env = None) -> None:
+def status(
+    target: TargetName = "native", form: Form = "text", as_json: Json = False, dsn: Dsn = None, env: Env = None
+) -> None:
     """Show functions, workers, queues and open runs. Exits 1 if a run is open and nobody is executing it."""
+    if as_json and form == "prometheus":
+        raise InvalidInputError("--json and --format prometheus ask for different things.", "Give one of them.")
     with Session(dsn, target) as session:
         overview = take_overview(session)
-    if as_json:
+    if form == "prometheus":
+        sys.stdout.buffer.write(as_prometheus(overview).encode())
+        return
+    if as_json or form == "json":
         print_json(overview)
     else:
-        say(f"Database {overview.database}, target {overview.target}, at ", overview.at, style="dim")
-        for headers, rows in overview_tables(overview):
-            say()
-            print_table(headers, rows)
-        if not overview.functions:
-            say("\nNo worker has started yet. See how with: drydock worker --help")
-        for run in overview.unattended_runs:
-            say(f"\n{run_warning(run, overview.at)}", style="yellow")
+        print_overview(overview, overview_tables(overview))
     raise typer.Exit(1 if overview.unattended_runs else 0)

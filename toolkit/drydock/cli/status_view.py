@@ -5,7 +5,7 @@ from datetime import datetime
 
 from rich.text import Text
 
-from drydock.cli.output import text
+from drydock.cli.output import print_table, say, text
 from drydock.durations import format_duration
 from drydock.engine.actions.workers import spell_workers
 from drydock.engine.history import Run
@@ -16,13 +16,31 @@ from drydock.targets.model import Function, Queue
 Rows = tuple[Sequence[str], list[Sequence[object]]]
 """Headers and rows."""
 
+NO_WORKERS = "No worker has started yet. See how with: drydock worker --help"
+
 _ALWAYS_COUNTED = ("ready", "running")
 _WORKER_STYLES = {"active": "green", "silent": "red"}
 
 
-def overview_tables(overview: Overview) -> list[Rows]:
-    tables = (_functions(overview), _workers(overview), _queues(overview), _runs(overview))
+def heading(overview: Overview) -> str:
+    return f"Database {overview.database}, target {overview.target}, at {text(overview.at)}"
+
+
+def overview_tables(overview: Overview, *more: Rows) -> list[Rows]:
+    """Workers come last: theirs is the table that may not fit on a screen."""
+    tables = (_runs(overview), _functions(overview), *more, _queues(overview), _workers(overview))
     return [(headers, rows) for headers, rows in tables if rows]
+
+
+def print_overview(overview: Overview, tables: list[Rows]) -> None:
+    say(heading(overview), style="dim")
+    for headers, rows in tables:
+        say()
+        print_table(headers, rows)
+    if not overview.functions:
+        say(f"\n{NO_WORKERS}")
+    for run in overview.unattended_runs:
+        say(f"\n{run_warning(run, overview.at)}", style="yellow")
 
 
 def run_warning(run: Run, now: datetime) -> str:

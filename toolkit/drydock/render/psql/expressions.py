@@ -9,7 +9,7 @@ from jinja2 import Environment, nodes
 from drydock.engine.document import Block, Node
 from drydock.engine.plan import step_path
 from drydock.engine.templates import Expression, Scope, Unavailable, UnavailableError, parse_template
-from drydock.render.psql.terms import InexpressibleError, Term, literal
+from drydock.render.psql.terms import InexpressibleError, NotKnownError, Term, literal
 
 _PARSER = Environment()
 _COMPARISONS = {"eq": "=", "ne": "<>", "lt": "<", "lteq": "<=", "gt": ">", "gteq": ">="}
@@ -54,7 +54,7 @@ def term_of(expression: Expression, scope: Scope) -> Term:
         try:
             return _translate(output.nodes[0], scope)
         except NotImplementedError:
-            raise InexpressibleError(f"{expression} cannot be worked out in SQL") from None
+            raise NotKnownError(f"{expression} cannot be worked out in SQL") from None
 
 
 def _joined(terms: list[Term]) -> Term:

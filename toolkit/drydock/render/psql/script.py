@@ -15,7 +15,7 @@ from drydock.engine.values import as_text
 from drydock.phrases import listing
 from drydock.render.psql.outline import Outline, OutlinedStep, make_outline
 from drydock.render.psql.steps import Frame, render_step, render_template, tidy
-from drydock.render.psql.terms import InexpressibleError, one_line, word
+from drydock.render.psql.terms import InexpressibleError, NotKnownError, one_line, word
 from drydock.targets.base import Target
 from drydock.targets.model import Feature
 
@@ -28,6 +28,8 @@ class Section:
     sql: str = ""
     obstacle: str = ""
     """Why there is no SQL."""
+    awaited: frozenset[str] = frozenset()
+    """The parameters whose values might remove the obstacle."""
     preflight: tuple[str, ...] = ()
 
     @property
@@ -65,7 +67,7 @@ class Script:
         if self.lacking:
             raise InvalidInputError(self.lacking, "Use a runbook without that step.")
         for section in self.obstacles:
-            missing = sorted(name for name in section.step.names if name in self.outline.variables)
+            missing = sorted(name for name in section.awaited if name in self.outline.variables)
             raise InvalidInputError(
                 f"Step {section.shown.id} cannot be written for psql: {section.obstacle}.",
                 (f"Give {listing(missing)} with -p, or use" if missing else "Use") + " drydock run.",
@@ -89,7 +91,7 @@ def write_script(runbook: Runbook, given: Given, target: type[Target]) -> Script
         raise InvalidInputError(f"Parameter {name} holds a password.", f"Leave it out, and give psql: -v {name}=...")
     script = _write(runbook, given, target)
     # What SQL cannot work out from a variable may be known from the parameter's default.
-    needed = {name for section in script.obstacles for name in section.step.names}
+    needed = {name for section in script.obstacles for name in section.awaited}
     defaults = {name: p.default for name, p in runbook.params.items() if name in needed and p.default is not None}
     return _write(runbook, defaults | dict(given), target) if defaults else script
 
@@ -125,7 +127,8 @@ def _section(step: OutlinedStep, target: type[Target], *, wants_result: bool, is
     try:
         rendered = render_step(step, target, wants_result=wants_result)
     except InexpressibleError as error:
-        return Section(step, obstacle=error.message)
+        awaited = step.names if isinstance(error, NotKnownError) else frozenset()
+        return Section(step, obstacle=error.message, awaited=awaited)
     body = rendered.body
     if step.planned.step.on_failure == "abort":
         body = f"\\set dd_advice {word(_UNDO_BY_HAND)}\n{body}\n\\set dd_advice ''"

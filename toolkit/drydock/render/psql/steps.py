@@ -17,7 +17,7 @@ from drydock.engine.templates import UnavailableError
 from drydock.render.psql.expressions import term_of, term_of_node
 from drydock.render.psql.outline import OutlinedStep, with_default
 from drydock.render.psql.quoting import command_term, export_command, statements_of
-from drydock.render.psql.terms import InexpressibleError, Term, literal, one_line, word
+from drydock.render.psql.terms import InexpressibleError, NotKnownError, Term, literal, one_line, word
 from drydock.targets.base import Target
 
 FOLDER = "by_hand"
@@ -116,7 +116,7 @@ class StepSql:
 def render_step(step: OutlinedStep, target: type[Target], *, wants_result: bool) -> StepSql:
     planned = step.planned
     if step.obstacle:
-        raise InexpressibleError(step.obstacle)
+        raise NotKnownError(step.obstacle)
     arguments = {name: _argument(planned, argument) for name, argument in arguments_of(planned.action_type).items()}
     frame = Frame(planned.id, planned.step.on_failure == "warn", wants_result)
     names = [f"{target.name}/{planned.step.action}.sql.j2", f"{planned.step.action}.sql.j2"]
@@ -150,7 +150,7 @@ def _argument(step: PlannedStep, argument: Argument) -> Any:
         value = argument.fill(node, step.scope, step.prefix)
     except UnavailableError:
         if argument.kind == "step":
-            raise InexpressibleError(f"its {argument.name} is not known") from None
+            raise NotKnownError(f"its {argument.name} is not known") from None
         term = term_of_node(node, step.scope)
         return with_default(Term(term.to(kind).sql, kind, term.optional or term.type == "jsonb"), argument.default)
     return value if argument.kind in ("sql", "command") else Term.of(value).to(kind)
@@ -162,7 +162,7 @@ def _condition(condition: Condition) -> str:
         condition.holds(None)
     except UnavailableError:
         if len(condition.template.pieces) > 1:
-            raise InexpressibleError("its condition mixes text and expressions") from None
+            raise NotKnownError("its condition mixes text and expressions") from None
         term = term_of(condition.template.expressions[0], condition.scope)
         if term.type not in ("text", "jsonb"):
             return term.truth()

@@ -18,6 +18,10 @@ class InexpressibleError(InvalidInputError):
     """A step has no psql form. The message completes "it cannot be done by hand: ..."."""
 
 
+class NotKnownError(InexpressibleError):
+    """It would have one, if the value were known when the script is written."""
+
+
 def literal(value: object) -> str:
     """Always one line, and the same whatever standard_conforming_strings is."""
     if value is None:
@@ -71,7 +75,7 @@ class Term:
     @property
     def value(self) -> Any:
         if not self.known:
-            raise InexpressibleError("its SQL depends on a value that was not given")
+            raise NotKnownError("its SQL depends on a value that was not given")
         return self._value
 
     def __bool__(self) -> bool:

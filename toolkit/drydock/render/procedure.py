@@ -1,0 +1,110 @@
+"""A runbook as a page: plain Markdown for one target, or the site's page with a tab for each."""
+
+import re
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from drydock.db.redaction import redact
+from drydock.engine.actions.base import Action, Checking
+from drydock.engine.actions.commands import Shell
+from drydock.engine.model import Runbook
+from drydock.engine.params import convert
+from drydock.engine.plan import PlannedStep
+from drydock.engine.values import as_text
+from drydock.render.markup import HTML, MARKDOWN
+from drydock.render.psql.script import Script, Section
+from drydock.targets.registry import DEFAULT_TARGET
+
+_ON_FAILURE = {"warn": "The run goes on, with a warning.", "abort": "The run is undone by itself."}
+
+
+@dataclass(frozen=True)
+class StepView:
+    number: int
+    by_target: dict[str, Section]
+    held: bool
+    """Whether a fence or a pause is up while it runs."""
+
+    @property
+    def section(self) -> Section:
+        return next(iter(self.by_target.values()))
+
+    @property
+    def planned(self) -> PlannedStep:
+        return self.section.shown
+
+    @property
+    def kind(self) -> str:
+        action = self.planned.action_type
+        return "command" if issubclass(action, Shell) else "check" if issubclass(action, Checking) else "change"
+
+    @property
+    def facts(self) -> Iterator[tuple[str, str]]:
+        step, action = self.planned.step, _action(self.section)
+        conditions = (each.template for each in self.section.step.planned.conditions)
+        sources = (getattr(piece, "source", piece) for template in conditions for piece in template.pieces)
+        facts = {
+            "Only if": " and ".join(map(str, sources)),
+            "Check": action.describe_check() if action else "",
+            "Undo": action.describe_undo() if action else "",
+            "If it fails": f"{_ON_FAILURE.get(step.on_failure, '')} {step.if_wrong}".strip(),
+        }
+        return ((label, words) for label, words in facts.items() if words)
+
+
+def slug(name: str) -> str:
+    return re.sub(r"[^\w]+", "-", name.lower()).strip("-") or "runbook"
+
+
+def as_markdown_page(script: Script, reference: str) -> str:
+    return _page("runbook.md.j2", [script], reference)
+
+
+def as_site_page(scripts: Sequence[Script], reference: str) -> str:
+    """`scripts` are of one runbook, on each target that can run it."""
+    return _page("procedure.md.j2", scripts, reference)
+
+
+def _page(template: str, scripts: Sequence[Script], reference: str) -> str:
+    runbook = scripts[0].runbook
+    steps = _views({script.target.name: script.steps for script in scripts})
+    return MARKDOWN.get_template(template).render(
+        runbook=runbook,
+        slug=slug(runbook.name),
+        scripts=scripts,
+        commands={script.target.name: _command(runbook, script, reference) for script in scripts},
+        checks=_views({script.target.name: script.checks for script in scripts}),
+        steps=steps,
+        diagram=HTML.get_template("diagram.html.j2").render(steps=steps),
+    )
+
+
+def _views(sections: dict[str, list[Section]]) -> list[StepView]:
+    views = []
+    held = False
+    for number, same_step in enumerate(zip(*sections.values(), strict=True), 1):
+        action = _action(same_step[0])
+        switches = [s.blocks_claims(v) for s, v in (action.writes() if action else {}).items() if not s.version]
+        held = any(switches) or (held and not switches and not (action and action.restores()))
+        views.append(StepView(number, dict(zip(sections, same_step, strict=True)), held))
+    return views
+
+
+def _action(section: Section) -> Action | None:
+    return None if section.step.planned.ruled_out else section.shown.action
+
+
+def _command(runbook: Runbook, script: Script, reference: str) -> str:
+    words = [f"drydock run {shlex.quote(reference)}"]
+    if script.target.name != DEFAULT_TARGET:
+        words.append(f"--target {script.target.name}")
+    for name, param in runbook.params.items():
+        variable = script.outline.variables.get(name)
+        value = script.outline.fixed.get(name)
+        if value is not None and (param.default is None or value != convert(param, param.default)):
+            words.append(f"-p {name}={shlex.quote(','.join(map(as_text, value)) if param.many else as_text(value))}")
+        elif variable and param.required and not variable.optional:
+            words.append(f"-p {name}={param.type.upper()}")
+    line = " ".join(words)
+    return redact(line if len(line) <= 90 else " \\\n    ".join(words))

@@ -1,0 +1,123 @@
+"""A run as one self-contained page: its steps on a timeline, under the claims that each version made meanwhile."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+from drydock.db.errors import InvalidInputError
+from drydock.durations import format_duration
+from drydock.engine.history import Report, StepRecord
+from drydock.engine.session import Session
+from drydock.render.markup import HTML
+from drydock.targets.model import Setting
+
+_INTERVALS = 120
+_TICK_SECONDS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400)
+_MOST_TICKS = 6
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """The run, and a little before and after it."""
+
+    start: datetime
+    end: datetime
+    zero: datetime
+
+    @property
+    def interval(self) -> timedelta:
+        return (self.end - self.start) / _INTERVALS
+
+    def place(self, moment: datetime) -> float:
+        """In percent of its width."""
+        return round(100 * (moment - self.start) / (self.end - self.start), 3)
+
+    def span(self, start: datetime, end: datetime) -> tuple[float, float]:
+        return self.place(start), round(self.place(end) - self.place(start), 3)
+
+    def ticks(self) -> list[tuple[float, str]]:
+        length = (self.end - self.zero).total_seconds()
+        step = next((each for each in _TICK_SECONDS if length / each < _MOST_TICKS), length / (_MOST_TICKS - 1))
+        moments = (number * step for number in range(int(length / step) + 1))
+        return [(self.place(self.zero + timedelta(seconds=each)), format_duration(each)) for each in moments]
+
+
+@dataclass(frozen=True)
+class Series:
+    """One version's claims in each interval."""
+
+    function: str
+    version: str
+    claims: list[int]
+
+    @property
+    def outline(self) -> str:
+        """An SVG path that is one unit wide for each interval, and one unit high for each claim."""
+        return "M0 0" + "".join(f"V{-claims}h1" for claims in self.claims) + "V0z"
+
+
+def html_report(session: Session, run_id: int) -> str:
+    with session.reading():
+        report = session.history.report(run_id)
+        now = session.now()
+        ended = report.run.finished_at or now
+        margin = max((ended - report.run.started_at) / 10, timedelta(milliseconds=500))
+        timeline = Timeline(report.run.started_at - margin, min(ended + margin, now), report.run.started_at)
+        try:
+            session.use_target(report.run.target)
+        except InvalidInputError:
+            claims = []  # The journal is still worth reading where the run's target is not installed.
+        else:
+            claims = session.target.claims(timeline.start, timeline.end, timeline.interval)
+    series = _series(report, claims)
+    return HTML.get_template("report.html.j2").render(
+        report=report,
+        run=report.run,
+        database=session.conn.info.dbname,
+        now=now,
+        timeline=timeline,
+        intervals=_INTERVALS,
+        series=series,
+        peak=max((max(each.claims) for each in series), default=0),
+        holds=_holds(report, timeline),
+        bars={step.id: _bars(report, step, timeline) for step in report.steps},
+        duration=format_duration,
+        utc=lambda moment, form="%Y-%m-%d %H:%M:%S UTC": moment.astimezone(UTC).strftime(form),
+    )
+
+
+def _series(report: Report, claims: list[tuple[str, str, int, int]]) -> list[Series]:
+    """Of the functions that the run concerns, or else of all. In the order in which they began to claim."""
+    concerned = {each.name for each in report.settings if each.field != "paused"}
+    counts: dict[tuple[str, str], list[int]] = defaultdict(lambda: [0] * _INTERVALS)
+    for function, version, interval, number in sorted(claims, key=lambda row: (row[0], row[2], row[1])):
+        if function in concerned or not concerned:
+            counts[function, version][min(interval, _INTERVALS - 1)] += number
+    return [Series(*key, each) for key, each in counts.items()]
+
+
+def _holds(report: Report, timeline: Timeline) -> list[tuple[float, float]]:
+    """The stretches in which a fence or a pause that the run put up was up."""
+    up: set[Setting] = set()
+    edges: list[datetime] = []
+    for event in (event for event in report.events if event.kind == "changed"):
+        setting, was_up = Setting(event.data["field"], event.data["name"], event.data["version"]), bool(up)
+        up = up | {setting} if setting.blocks_claims(event.data["after"]) else up - {setting}
+        edges += [event.at] if bool(up) != was_up else []
+    edges += [report.run.finished_at or timeline.end] if up else []
+    return [timeline.span(start, end) for start, end in zip(edges[::2], edges[1::2], strict=True)]
+
+
+def _bars(report: Report, step: StepRecord, timeline: Timeline) -> list[tuple[str, float, float]]:
+    """One for each attempt at the step and for its undo, so that the time in which the run stood still stays empty."""
+    bars = []
+    since = step.started_at
+    for event in report.events if since else ():
+        assert since
+        if event.step_id == step.id and event.kind in ("done", "skipped", "failed", "undone", "not undone"):
+            bars.append((event.kind, *timeline.span(since, max(since, event.at))))
+        if event.kind in ("resumed", "aborting", "done", "undone", "not undone"):
+            since = max(since, event.at)
+    if since and step.status == "started":
+        bars.append(("started", *timeline.span(since, report.run.finished_at or timeline.end)))
+    return bars
