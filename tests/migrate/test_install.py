@@ -41,7 +41,8 @@ def test_the_codes_version_is_that_of_the_last_migration(schema):
 
 def test_the_command(empty_dsn, cli):
     assert "drydock: would be installed" in cli("install", "--dry-run").stdout
-    assert cli("install", "--target", "pgflow").stdout == f"drydock_ops: installed at version {OPS.version}.\n"
+    assert "pgflow is not installed" in cli("install", "--target", "pgflow", expect=2).stderr
+    install(empty_dsn, [OPS])
     report = json.loads(cli("install", "--json").stdout)
     assert [(each["schema"], each["outcome"]) for each in report["schemas"]] == [
         ("drydock_ops", "current"),

@@ -87,4 +87,14 @@ create table drydock_ops.events (
 
 comment on table drydock_ops.events is 'Who did what in a run, and when. Rows are only added.';
 
+create table drydock_ops.target_notes (
+    target text not null,
+    subject text not null,
+    data jsonb not null,
+    primary key (target, subject)
+);
+
+comment on table drydock_ops.target_notes is
+    'What a target must remember and its queue system has no place for, such as who disabled a function.';
+
 update drydock_ops.schema_version set version = 2;

@@ -52,6 +52,8 @@ def _set_enabled(session: Session, name: str, enabled: bool, reason: str, as_jso
         return
     say_change(change)
     if not enabled:
+        if session.target.fence_effect:
+            say(f"{session.target.fence_effect}.")
         say(f"It stays so until you run: {session.target.how_to_enable(change.setting.name)}")
 
 

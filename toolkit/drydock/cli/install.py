@@ -10,8 +10,10 @@ from drydock.cli.options import Dsn, Env, Json, TargetName
 from drydock.cli.output import print_json, say, text
 from drydock.db.connect import connect
 from drydock.db.errors import InvalidInputError
+from drydock.db.schema import QUEUE
 from drydock.migrate import install as installer
 from drydock.phrases import suggest
+from drydock.targets.registry import find_target
 
 _DONE = {
     "installed": "installed at version {after}",
@@ -52,6 +54,9 @@ def install(
     if since:
         raise InvalidInputError("--since goes with --sql.", "An installation finds the versions by itself.")
     limits = limits_from(lock_timeout, deadline)
+    if QUEUE not in schemas:
+        with connect(dsn, purpose="install") as conn:
+            find_target(target.lower())(conn).require_installed()
     if dry_run:
         with connect(dsn, purpose="install") as conn:
             changes = installer.plan_install(conn, schemas, repair)

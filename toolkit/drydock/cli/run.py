@@ -16,6 +16,7 @@ from drydock.engine.operator import ConflictAnswer, DoubtAnswer
 from drydock.engine.outcome import Outcome
 from drydock.engine.params import parse_assignments
 from drydock.engine.project import load_environment
+from drydock.engine.values import to_names
 
 RunbookName = Annotated[str, typer.Argument(metavar="RUNBOOK", help="A shipped runbook's name, or a file.")]
 OpenRun = Annotated[int | None, typer.Argument(metavar="[RUN]", help="It may be left out if only one run is open.")]
@@ -59,6 +60,10 @@ def resume(
     run_id: OpenRun = None,
     in_doubt: InDoubt = None,
     changed: Changed = None,
+    vouch: Annotated[
+        list[str] | None,
+        typer.Option(metavar="WORKER", help="Answer for workers that the stopped step could not judge."),
+    ] = None,
     param: Params = None,
     as_recorded: Annotated[
         bool, typer.Option("--as-recorded", help="Use the journal's copy of a runbook that was edited since.")
@@ -69,7 +74,8 @@ def resume(
     env: Env = None,
 ) -> None:
     """Finish a run that stopped, from any machine. With -p you can change its durations and commands."""
-    operator = ConsoleOperator(yes=yes, in_doubt=in_doubt, changed=changed, as_json=as_json)
+    vouched = tuple(name for names in vouch or () for name in to_names(names))
+    operator = ConsoleOperator(yes=yes, in_doubt=in_doubt, changed=changed, vouched=vouched, as_json=as_json)
     given = parse_assignments(param or [])
     _execute(operator, dsn, env, lambda: api.resume(run_id, given, operator=operator, dsn=dsn, as_recorded=as_recorded))
 

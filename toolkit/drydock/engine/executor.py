@@ -11,7 +11,7 @@ from drydock.engine.actions.base import Action
 from drydock.engine.actions.state import check_values, spell
 from drydock.engine.context import Options, Result, StepContext, StepFailure, Undone
 from drydock.engine.events import Notice, RunBegan, StepEnded, StepStarted
-from drydock.engine.guard import require_fences_hold
+from drydock.engine.guard import require_fences_hold, require_no_bypass
 from drydock.engine.history import StepRecord
 from drydock.engine.journal import Journal
 from drydock.engine.lease import LeaseLostError
@@ -91,6 +91,8 @@ class Executor:
         action = step.bind(self._results())
         if action.relies_on_fence:
             require_fences_hold(ctx, self._done_before(step.id))
+        if action.restores() or action.writes():
+            require_no_bypass(ctx, self._done_before(step.id), (step.id, action))
         with ctx.transaction():
             self._journal.hold_subjects(action.subjects())
             self._journal.start_step(step.id, action.describe())

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from drydock.engine.actions.base import Action, Role
 from drydock.engine.actions.state import check_values, is_within
 from drydock.engine.context import StepContext, StepFailure
-from drydock.targets.model import Setting, Value
+from drydock.targets.model import Check, Setting, Value
 
 Done = tuple[str, Action]
 """A finished step's id and action."""
@@ -25,6 +25,23 @@ def require_fences_hold(ctx: StepContext, done: Sequence[Done]) -> None:
         return
     with ctx.session.reading():
         checks = [check_values(ctx, standing.fences), *(action.still_holds(ctx) for _, action in standing.steps)]
+    _require(ctx, standing, checks)
+
+
+def require_no_bypass(ctx: StepContext, done: Sequence[Done], step: Done) -> None:
+    """Before a step that takes a fence down, on a target where a worker can get past one."""
+    standing = _standing(ctx, done)
+    lifted = standing.fences.keys() - _standing(ctx, [*done, step]).fences.keys()
+    functions = sorted(setting.name for setting in lifted if setting.field == "enabled")
+    drains = {step_id for step_id, action in standing.steps if action.role is Role.DRAIN}
+    ends = [record.finished_at for record in ctx.done_steps("drain") if record.id in drains and record.finished_at]
+    if functions and ends:
+        with ctx.session.reading():
+            check = ctx.target.fence_held(functions, max(ends))
+        _require(ctx, standing, [check])
+
+
+def _require(ctx: StepContext, standing: _Standing, checks: Sequence[Check | None]) -> None:
     if broken := next((check for check in checks if check and not check.passed), None):
         step_ids = [step_id for step_id, _ in standing.steps]
         ctx.journal.rewind(step_ids)

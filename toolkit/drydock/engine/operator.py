@@ -41,6 +41,8 @@ class Operator:
     """Consents to the plan and to `approve` steps. It settles no doubt and no conflict."""
     in_doubt: DoubtAnswer | None = None
     changed: ConflictAnswer | None = None
+    vouched: tuple[str, ...] = ()
+    """Workers that a check cannot judge and the operator can. The word holds for the first step that doubts them."""
 
     def notify(self, event: Event) -> None:
         """Called on the executor's thread, sometimes inside a transaction, so it must be quick."""

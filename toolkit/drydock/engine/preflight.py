@@ -1,7 +1,7 @@
 """Looks at the live database before a run, changes nothing, and refuses what cannot work."""
 
 from drydock.db.errors import DrydockError, InvalidInputError
-from drydock.engine.actions.base import Checking
+from drydock.engine.actions.base import Checking, Role
 from drydock.engine.context import Context
 from drydock.engine.operator import Preview, PreviewedStep
 from drydock.engine.plan import Plan, PlannedStep
@@ -25,6 +25,7 @@ def run_preflight(session: Session, plan: Plan) -> Preview:
                     "Nothing was changed. Use a runbook without that step.",
                 )
             warnings += action.preflight(ctx)
+        warnings += _review_fences(ctx, plan)
         for step in plan.preflight:
             warnings += _run_check(ctx, step)
         steps = tuple(PreviewedStep(s.id, s.describe(), s.step.why, _state_now(ctx, s)) for s in plan.steps)
@@ -32,6 +33,14 @@ def run_preflight(session: Session, plan: Plan) -> Preview:
     return Preview(
         "run", runbook.name, runbook.summary, session.database, ctx.target.name, steps, tuple(dict.fromkeys(warnings))
     )
+
+
+def _review_fences(ctx: Context, plan: Plan) -> list[str]:
+    actions = [action for _, action in plan.known_actions()]
+    writes = [each for action in actions for each in action.writes().items()]
+    fenced = sorted({setting.name for setting, value in writes if setting.field == "enabled" and not value})
+    deploys = any(step.action_type.role is Role.DEPLOY for step in plan.steps if not step.ruled_out)
+    return ctx.target.review_fence(fenced, deploys=deploys) if fenced else []
 
 
 def _run_check(ctx: Context, step: PlannedStep) -> list[str]:

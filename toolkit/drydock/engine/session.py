@@ -8,11 +8,11 @@ from typing import Self
 import psycopg
 
 from drydock.db.connect import DEFAULT_DEADLINE, connect, resolve_dsn
-from drydock.db.errors import translated_errors
-from drydock.db.schema import OPS
+from drydock.db.errors import IncompatibleSchemaError, translated_errors
+from drydock.db.schema import OPS, QUEUE
 from drydock.engine.history import History
 from drydock.targets.base import Target
-from drydock.targets.registry import DEFAULT_TARGET, find_target
+from drydock.targets.registry import DEFAULT_TARGET, find_target, targets_present
 
 _ANSWER_MARGIN = 10.0
 
@@ -23,7 +23,7 @@ class Session:
         self._target_type = find_target(target)
         self._connect()
         try:
-            with translated_errors():
+            with translated_errors(), self._suggesting_a_target(journal=True):
                 OPS.require(self.conn, self._target_type.install_command)
         except BaseException:
             self.conn.close()
@@ -39,7 +39,8 @@ class Session:
     def target(self) -> Target:
         if self._target is None:
             target = self._target_type(self.conn)
-            target.require_installed()
+            with self._suggesting_a_target():
+                target.require_installed()
             self._target: Target | None = target
         return self._target
 
@@ -82,6 +83,20 @@ class Session:
             yield
         finally:
             self.conn.deadline = DEFAULT_DEADLINE
+
+    @contextmanager
+    def _suggesting_a_target(self, *, journal: bool = False) -> Iterator[None]:
+        """Where another queue system runs, a forgotten --target must not lead to installing Drydock's queue."""
+        try:
+            yield
+        except IncompatibleSchemaError as error:
+            forgotten = self._target_type.name == DEFAULT_TARGET and not QUEUE.installed(self.conn)
+            for other in targets_present(self.conn) if forgotten else ():
+                remedy = f"Add: --target {other.name} (or set DRYDOCK_TARGET={other.name})"
+                if journal:
+                    remedy = f"Run: {other.install_command}\nThen give commands --target {other.name}."
+                raise IncompatibleSchemaError(f"{error.message} This database has {other.name}.", remedy) from None
+            raise
 
     def _connect(self) -> None:
         self.conn = connect(self.dsn, purpose="executor")

@@ -10,7 +10,7 @@ from drydock.db.connect import Connection
 from drydock.db.errors import InvalidInputError
 from drydock.durations import format_duration
 from drydock.phrases import count, suggest
-from drydock.targets.model import Check, Feature, Function, Queue, Reading, Setting, Value, Version, Worker
+from drydock.targets.model import Check, Feature, Function, Queue, Reading, Setting, Value, Verdict, Version, Worker
 
 Deprecation = dict[str, Any]
 """What `deprecate` leaves for `drained`, as JSON for the journal. `workers` lists the workers' ids."""
@@ -26,9 +26,16 @@ class Target(ABC):
     name: ClassVar[str]
     features: ClassVar[frozenset[Feature]]
     install_command: ClassVar[str]
+    fence_effect: ClassVar[str] = ""
+    """What disabling a function does, where that is less than stopping every claim."""
 
     def __init__(self, conn: Connection) -> None:
         self.conn = conn
+
+    @classmethod
+    def is_present(cls, conn: Connection) -> bool:
+        """Whether an operator who named no target may have meant this one."""
+        return False
 
     @abstractmethod
     def require_installed(self) -> None:
@@ -60,7 +67,15 @@ class Target(ABC):
 
     @abstractmethod
     def write(self, values: Mapping[Setting, Value], actor: str, reason: str) -> None:
-        """Once the transaction commits, no claim that the new values forbid may commit."""
+        """Once the transaction commits, no claim that the new values forbid may commit, but see `fence_effect`."""
+
+    def review_fence(self, functions: Sequence[str], *, deploys: bool) -> list[str]:
+        """In preflight: raise InvalidInputError to refuse a run that fences these functions, or return warnings."""
+        return []
+
+    def fence_held(self, functions: Sequence[str], since: datetime) -> Check:
+        """Asked before a fence comes down: whether nothing has got past it since the drain ended."""
+        return Check(Verdict.NOT_APPLICABLE, "The fence is inside the claim.")
 
     @abstractmethod
     def deprecate(self, functions: Sequence[str], *, only: str | None = None, spare: str | None = None) -> Deprecation:

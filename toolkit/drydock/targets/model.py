@@ -1,6 +1,6 @@
 """What the engine knows about any queue system."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
@@ -38,10 +38,18 @@ class Check:
     """How many things are still awaited, for a progress bar."""
     final: bool = False
     """Waiting cannot change the verdict."""
+    doubts: tuple[str, ...] = ()
+    """Names of workers that the database cannot judge, if an operator's word on all of them would make it pass."""
 
     @property
     def passed(self) -> bool:
         return self.verdict in (Verdict.PASS, Verdict.NOT_APPLICABLE)
+
+    def given(self, vouched: Collection[str]) -> Self:
+        """The verdict once an operator has vouched for these workers."""
+        if self.doubts and set(self.doubts) <= set(vouched):
+            return type(self)(Verdict.PASS, f"An operator vouched for worker {', '.join(self.doubts)}.")
+        return self
 
     @classmethod
     def that(cls, condition: bool, holds: str, otherwise: str) -> Self:
@@ -53,12 +61,14 @@ class Check:
         order = [Verdict.FAIL, Verdict.UNKNOWN, Verdict.PASS, Verdict.NOT_APPLICABLE]
         shown = [check for check in checks if not check.passed] or checks
         remaining = [check.remaining for check in shown if check.remaining is not None]
+        doubts = {name for check in shown for name in check.doubts} if all(check.doubts for check in shown) else ()
         return cls(
             min((check.verdict for check in shown), key=order.index),
             " ".join(check.summary for check in shown),
             tuple(line for check in shown for line in check.details),
             sum(remaining) if remaining else None,
             any(check.final for check in shown),
+            tuple(sorted(doubts)),
         )
 
 

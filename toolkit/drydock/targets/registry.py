@@ -2,6 +2,7 @@
 
 from importlib.metadata import entry_points
 
+from drydock.db.connect import Connection
 from drydock.db.errors import InvalidInputError
 from drydock.phrases import suggest
 from drydock.targets.base import Target
@@ -15,3 +16,8 @@ def find_target(name: str) -> type[Target]:
         raise InvalidInputError(f"There is no target named {name}.", suggest(name, registered.names, "target"))
     target: type[Target] = registered[name].load()
     return target
+
+
+def targets_present(conn: Connection) -> list[type[Target]]:
+    targets: list[type[Target]] = [entry.load() for entry in entry_points(group="drydock.targets")]
+    return [target for target in targets if target.is_present(conn)]

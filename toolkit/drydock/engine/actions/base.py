@@ -1,8 +1,10 @@
 """The kinds of action. Subclass one as a frozen, keyword-only dataclass whose fields are its arguments."""
 
+import shlex
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import timedelta
 from enum import Enum, auto
 from typing import ClassVar
@@ -114,6 +116,9 @@ class DatabaseAction(Action):
 class Checking(Action):
     """Only looks, until its check passes or its patience ends. It can also stand under `preflight`."""
 
+    vouching: ClassVar[str] = "If you know that those workers are gone"
+    """What an operator asserts by vouching for a check's doubts."""
+
     @abstractmethod
     def check(self, ctx: Context) -> Check:
         """Called in a read-only transaction."""
@@ -136,13 +141,31 @@ class Checking(Action):
             self.before_each_look(ctx)
             with ctx.session.reading():
                 check = self.check(ctx)
+            check = _with_operators_word(ctx, check)
             if check.passed:
                 ctx.finish(Result(check.summary, skipped=check.verdict is Verdict.NOT_APPLICABLE))
                 return
             if check.final or time.monotonic() >= deadline:
                 timed_out = self.patience() and not check.final
                 waited = f"Timed out after {format_duration(self.patience())}. " if timed_out else ""
-                raise StepFailure(waited + check.summary, (*check.details, *self.diagnose(ctx)))
+                choices = {"": "To wait again", _vouch_option(check): self.vouching} if check.doubts else None
+                raise StepFailure(waited + check.summary, (*check.details, *self.diagnose(ctx)), choices=choices)
+            if check.doubts:
+                hint = f"{self.vouching}, interrupt the run and resume it with {_vouch_option(check)}"
+                check = replace(check, summary=f"{check.summary} {hint}")
             ctx.progress(check)
             time.sleep(max(min(pause, deadline - time.monotonic()), 0))
             pause = min(pause * 1.2, ctx.options.poll_interval)
+
+
+def _with_operators_word(ctx: StepContext, check: Check) -> Check:
+    if given := sorted(set(check.doubts).intersection(ctx.operator.vouched)):
+        with ctx.transaction():
+            ctx.remember(vouched=[*ctx.memo.get("vouched", ()), *given])
+            ctx.journal.note("vouched", f"Vouched for worker {', '.join(given)}.", ctx.step_id)
+        ctx.operator.vouched = tuple(name for name in ctx.operator.vouched if name not in given)
+    return check.given(ctx.memo.get("vouched", ()))
+
+
+def _vouch_option(check: Check) -> str:
+    return f"--vouch {shlex.quote(','.join(check.doubts))}"

@@ -127,6 +127,9 @@ class SetEnabled(SettingsAction):
     def describe(self) -> str:
         return f"Enable {listing(self.function)}" if self.value else f"Fence {listing(self.function)}: stop all claims"
 
+    def preview(self, ctx: Context) -> str:
+        return super().preview(ctx) or ("" if self.value else ctx.target.fence_effect)
+
     def writes(self) -> dict[Setting, Value]:
         return {Setting("enabled", name): self.value for name in self.function}
 

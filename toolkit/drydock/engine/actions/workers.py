@@ -132,7 +132,9 @@ class Drain(OnFunctions, Checking):
         return ctx.target.diagnose(self.function) if self.function else ()
 
     def still_holds(self, ctx: Context) -> Check:
-        return self.check(ctx)
+        return self.check(ctx).given(
+            [name for step in ctx.done_steps("drain") for name in step.memo.get("vouched", ())]
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -206,6 +208,7 @@ class Confirm(OnFunctions, Checking):
     """Waits for a live worker of the new version. A function that was found disabled has none, and is passed over."""
 
     role = Role.CONFIRM
+    vouching = "If you know that those workers run the new code"
     version: Annotated[str | None, "The label that the worker must report. Without it, any will do."] = None
     timeout: Annotated[timedelta, "How long to wait."] = timedelta(minutes=2)
 
@@ -215,6 +218,12 @@ class Confirm(OnFunctions, Checking):
 
     def describe_check(self) -> str:
         return "Such a worker is neither deprecated nor stopped, and has been heard from just now."
+
+    def preflight(self, ctx: Context) -> list[str]:
+        warnings = super().preflight(ctx)
+        if self.version and Feature.VERSIONS not in ctx.target.features:
+            warnings.append(f"Version {self.version} cannot be checked: {ctx.target.name} has no {Feature.VERSIONS}.")
+        return warnings
 
     def patience(self) -> timedelta:
         return self.timeout
@@ -226,6 +235,7 @@ class Confirm(OnFunctions, Checking):
             fenced_by_this_run = setting in recorded and recorded[setting].is_changed
             if found.value or fenced_by_this_run:
                 checks.append(ctx.target.confirmed(setting.name, self.version, ctx.began_at - _JUST_BEFORE))
+                checks += _doubt_early_workers(ctx, setting.name)
             else:
                 words = f"Function {setting.name} is disabled, so no worker is expected. To start it:"
                 checks.append(Check(Verdict.NOT_APPLICABLE, f"{words} {ctx.target.how_to_enable(setting.name)}"))
@@ -233,3 +243,15 @@ class Confirm(OnFunctions, Checking):
 
     def diagnose(self, ctx: Context) -> Sequence[str]:
         return ctx.target.diagnose(self.function)
+
+
+def _doubt_early_workers(ctx: Context, function: str) -> list[Check]:
+    """Without labels, only the time at which a worker started tells new code from old."""
+    if Feature.VERSIONS in ctx.target.features:
+        return []
+    ends = [step.finished_at for step in ctx.done_steps("deploy") if step.finished_at]
+    early = [w.name for w in ctx.target.workers([function]) if w.alive and w.started_at < ends[-1]] if ends else []
+    summary = (
+        f"Worker {listing(early)} of {function} started before the deploy ended, and may run old code: restart it."
+    )
+    return [Check(Verdict.UNKNOWN, summary, doubts=tuple(early))] if early else []
