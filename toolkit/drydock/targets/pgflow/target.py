@@ -1,0 +1,162 @@
+"""The target's interface, over pgflow's tables."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from functools import cached_property
+
+from psycopg import sql
+
+from drydock.db.connect import Connection
+from drydock.db.errors import InvalidInputError
+from drydock.targets.base import Deprecation, Target
+from drydock.targets.model import Check, Feature, Function, Queue, Reading, Setting, Value, Worker
+from drydock.targets.pgflow import review
+from drydock.targets.pgflow.diagnosis import check_cron, describe_fleet
+from drydock.targets.pgflow.drain import check_drained, check_fence_held
+from drydock.targets.pgflow.fence import Fences
+from drydock.targets.pgflow.fleet import Fleet
+from drydock.targets.pgflow.schema import Schema
+from drydock.targets.pgflow.work import claimed_work, pgmq_queues, queue_table
+
+_FLOW_PREFIX = "flow:"
+
+# The stamp is taken again after any wait for the row, so a later heartbeat is exactly one that saw it.
+# Silent workers are included: one that is only slow must find itself deprecated when it reports.
+_DEPRECATE = """
+    update pgflow.workers set deprecated_at = clock_timestamp()
+    where function_name = any(%s) and deprecated_at is null and stopped_at is null
+    returning worker_id::text
+"""
+_MESSAGE_COUNTS = """
+    select count(*) filter (where vt <= now()), count(*) filter (where vt > now()),
+        count(*) filter (where vt > now() and read_ct > 0)
+    from {}
+"""
+_STARTED_COUNTS = """
+    select lower(step_tasks.queue_name), count(*) from pgflow.step_tasks
+    where status = 'started' and step_tasks.permanently_stalled_at is null group by 1
+"""
+
+
+class PgflowTarget(Target):
+    name = "pgflow"
+    features = frozenset[Feature]()
+    install_command = "drydock install --target pgflow"
+    fence_effect = "pgflow starts no new worker for it, but those that run go on claiming until they are deprecated"
+
+    @cached_property
+    def schema(self) -> Schema:
+        return Schema.of(self.conn)
+
+    @cached_property
+    def _fences(self) -> Fences:
+        return Fences(self.conn, self.schema)
+
+    def fleet(self, functions: Sequence[str] | None = None) -> Fleet:
+        return Fleet.read(self.conn, self.schema, functions)
+
+    @classmethod
+    def is_present(cls, conn: Connection) -> bool:
+        return bool(Schema.of(conn).columns)
+
+    def require_installed(self) -> None:
+        self.schema.require_supported()
+
+    def functions(self) -> list[Function]:
+        return [
+            Function(name, bool(found.value), found.changed_by, found.changed_at, found.changed_by and found.reason)
+            for name, found in self._fences.read().items()
+        ]
+
+    def workers(self, functions: Sequence[str] | None = None) -> list[Worker]:
+        fleet = self.fleet(functions)
+        unstopped = [worker for worker in fleet.workers if not worker.stopped_at]
+        running = Counter(work.holders[-1] for work in claimed_work(self.conn, self.schema, fleet, unstopped))
+        return [
+            Worker(
+                *(worker.id, worker.name, worker.function, None),
+                "deprecated" if worker.deprecated_at else "active" if fleet.is_heard(worker) else "silent",
+                *((worker.queue,), worker.started_at, max((fleet.now - worker.heard_at).total_seconds(), 0)),
+                running[worker],
+            )
+            for worker in unstopped
+            if fleet.is_present(worker) or running[worker]
+        ]
+
+    def queue_names(self) -> list[str]:
+        return pgmq_queues(self.conn)
+
+    def queues(self) -> list[Queue]:
+        fleet = self.fleet()
+        started: dict[str, int] = dict(self.conn.execute(self.schema.fit(_STARTED_COUNTS)).fetchall())
+        ours = {*fleet.flows, *(worker.queue for worker in fleet.workers)}
+        queues = []
+        for name in filter(ours.__contains__, self.queue_names()):
+            ready, hidden, read = self.conn.execute(sql.SQL(_MESSAGE_COUNTS).format(queue_table(name))).fetchall()[0]
+            running = started.get(name, 0) if name in fleet.flows else read
+            counts = {"ready": ready, "running": running, "scheduled": max(hidden - running, 0)}
+            queues.append(Queue(name, {status: jobs for status, jobs in counts.items() if jobs}))
+        return queues
+
+    def expand_functions(self, names: Iterable[str]) -> list[str]:
+        expanded = []
+        for name in names:
+            is_flow = name.lower().startswith(_FLOW_PREFIX)
+            expanded += review.functions_of_flow(self.fleet(), name[len(_FLOW_PREFIX) :].strip()) if is_flow else [name]
+        return list(dict.fromkeys(expanded))
+
+    def read(self, settings: Sequence[Setting], *, lock: bool = False) -> dict[Setting, Reading]:
+        names = _function_names(settings)
+        if lock:
+            self._fences.lock(names)
+        found = self._fences.read(names)
+        self.require_functions(name for name in names if name not in found)
+        return {setting: found[setting.name] for setting in settings}
+
+    def write(self, values: Mapping[Setting, Value], actor: str, reason: str) -> None:
+        self._fences.write(dict(zip(_function_names(values), map(bool, values.values()), strict=True)), actor, reason)
+
+    def review_fence(self, functions: Sequence[str], *, deploys: bool) -> list[str]:
+        fleet = self.fleet()
+        leaks = list(review.leaks(fleet, functions))
+        if leaks and deploys:
+            raise InvalidInputError(leaks[0][0], f"Nothing was changed. {leaks[0][1]}")
+        warnings = [*(" ".join(leak) for leak in leaks), *review.cautions(fleet, functions)]
+        cron = check_cron(self.conn)
+        needs_cron = any(not fleet.functions[name].bounds.is_process for name in functions)
+        return [*warnings, cron.summary] if needs_cron and not cron.passed else warnings
+
+    def deprecate(self, functions: Sequence[str], *, only: str | None = None, spare: str | None = None) -> Deprecation:
+        told = {worker for (worker,) in self.conn.execute(_DEPRECATE, [list(functions)])}
+        fleet = self.fleet(functions)
+        return {"workers": [worker.id for worker in fleet.workers if worker.id in told and fleet.is_present(worker)]}
+
+    def assist_drain(self, functions: Sequence[str], queues: Sequence[str]) -> None:
+        if fenced := [name for name, found in self._fences.read(functions).items() if not found.value]:
+            self._fences.await_ticks()
+            self._fences.watch(fenced)
+            # pgflow's fence does not reach a worker that has registered, or that registers in spite of it.
+            self.conn.execute(_DEPRECATE, [fenced])
+
+    def drained(self, functions: Sequence[str], deprecations: Sequence[Deprecation]) -> Check:
+        told = {worker for each in deprecations for worker in each["workers"]} if deprecations else None
+        return check_drained(self.conn, self.schema, self.fleet(functions), told)
+
+    def fence_held(self, functions: Sequence[str], since: datetime) -> Check:
+        return check_fence_held(self.schema, self.fleet(functions), since)
+
+    def confirmed(self, function: str, version: str | None, heard_since: datetime) -> Check:
+        return review.check_confirmed(self.fleet(), function, heard_since)
+
+    def diagnose(self, functions: Sequence[str]) -> list[str]:
+        return [*describe_fleet(self.fleet(functions)), check_cron(self.conn).summary]
+
+
+def _function_names(settings: Iterable[Setting]) -> list[str]:
+    names = []
+    for setting in settings:
+        if setting.field != "enabled":
+            raise InvalidInputError(f"On pgflow, {setting} has no setting {setting.field}.")
+        names.append(setting.name)
+    return names
