@@ -109,6 +109,12 @@ def test_deprecation_picks_versions(q):
         q.table("deprecate_workers", "typo")
 
 
+def test_deprecation_picks_single_workers(q):
+    first, second = q.worker("v1"), q.worker("v1")
+    assert q.table("deprecate_workers", "f", ids=[first]) == [(first,)]
+    assert [row.id for row in q.rows("select id from drydock.workers where alive")] == [second]
+
+
 def test_a_worker_takes_its_hosts_name_and_a_bad_name_is_refused(q):
     q.call("register_worker", uuid.uuid4(), None, "f", "v1", ["default"], ["k"], host="web-1")
     assert q.value("select name from drydock.workers") == "web-1"

@@ -186,7 +186,7 @@ comment on function drydock.set_queue_paused is
     'Pauses or resumes a queue, once the claims under way have committed. Returns the new revision.';
 
 create or replace function drydock.deprecate_workers(
-    function_name text, versions text[] default null, spare text[] default null
+    function_name text, versions text[] default null, spare text[] default null, ids uuid[] default null
 ) returns setof uuid
 language plpgsql as $$
 #variable_conflict use_variable
@@ -197,9 +197,10 @@ begin
     update drydock.worker w set deprecated_at = clock_timestamp()
     where w.function_name = function_name and w.stopped_at is null and w.deprecated_at is null
         and (versions is null or w.version = any(versions)) and (w.version = any(spare)) is not true
+        and (ids is null or w.id = any(ids))
     returning w.id;
     perform drydock._fence('function', function_name);
 end $$;
 comment on function drydock.deprecate_workers is
-    'Tells a function''s workers to finish and exit: those of the given versions (null: all), except the spared ones. '
+    'Tells a function''s workers to finish and exit: those of the given versions and ids (null: all), except the spared ones. '
     'Waits for the claims under way, and returns the ids of the workers newly deprecated.';

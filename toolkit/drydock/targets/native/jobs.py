@@ -125,12 +125,7 @@ class NativeJobs(JobOperations, ClaimShares):
         return {version: Outcomes(*counts) for version, *counts in self.conn.execute(query, [function, since])}
 
     def deprecate_one(self, function: str, worker: str) -> None:
-        # The function's row comes first, as in every setter. The update's trigger waits for claims under way.
-        self.conn.execute("select from drydock.worker_functions where function_name = %s for no key update", [function])
-        self.conn.execute(
-            "update drydock.worker set deprecated_at = clock_timestamp() where id = %s and deprecated_at is null",
-            [worker],
-        )
+        self.conn.execute("select drydock.deprecate_workers(%s, ids => array[%s::uuid])", [function, worker])
 
     def _count(self, condition: str, params: dict[str, Any]) -> list[Backlog]:
         return [Backlog(*row) for row in self.conn.execute(_BACKLOG.format(condition), params)]
