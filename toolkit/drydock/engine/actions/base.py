@@ -14,6 +14,7 @@ from drydock.engine.context import Context, Result, StepContext, StepFailure, Un
 from drydock.targets.model import Check, Feature, Setting, Value, Verdict
 
 _FIRST_PAUSE = 0.01
+_LONGEST_REST = 5.0
 
 
 class Role(Enum):
@@ -139,6 +140,7 @@ class Checking(Action):
         ctx.underway()
         while True:
             self.before_each_look(ctx)
+            looked_at = time.monotonic()
             with ctx.session.reading():
                 check = self.check(ctx)
             check = _with_operators_word(ctx, check)
@@ -154,7 +156,9 @@ class Checking(Action):
                 hint = f"{self.vouching}, interrupt the run and resume it with {_vouch_option(check)}"
                 check = replace(check, summary=f"{check.summary} {hint}")
             ctx.progress(check)
-            time.sleep(max(min(pause, deadline - time.monotonic()), 0))
+            # A look that has to count a large backlog must not keep the database busy.
+            rest = max(pause, min(2 * (time.monotonic() - looked_at), _LONGEST_REST))
+            time.sleep(max(min(rest, deadline - time.monotonic()), 0))
             pause = min(pause * 1.2, ctx.options.poll_interval)
 
 

@@ -61,8 +61,8 @@ class Deprecate(OnFunctions, DatabaseAction):
         return {Feature.VERSIONS} if self.version or self.keep else set()
 
     def preview(self, ctx: Context) -> str:
-        alive = (worker for worker in ctx.target.workers(self.function) if worker.alive)
-        return spell_workers(w for w in alive if self.version in (None, w.version) and (w.version or "") != self.keep)
+        told = (worker for worker in ctx.target.workers(self.function) if worker.alive or worker.state == "retired")
+        return spell_workers(w for w in told if self.version in (None, w.version) and (w.version or "") != self.keep)
 
     def apply(self, ctx: StepContext) -> Result:
         present = self.preview(ctx)
