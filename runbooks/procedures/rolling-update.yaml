@@ -40,7 +40,6 @@ steps:
       The old workers are still claiming. To correct the command, resume with -p deploy='...'. Abort retires the new
       version, so make sure that a worker which restarts gets the old code.
   - id: room
-    when: steps.record.enabled[function]
     why: A supervisor that keeps a fixed number of workers starts the new code only when a place is free.
     make_room: {function: "{{ function }}", version: "{{ version }}", after: "{{ room_after }}"}
   - id: confirm
@@ -50,7 +49,6 @@ steps:
       The old workers are still claiming. Read the new worker's log and check the label that it reports, or start one
       by hand, then resume. Abort retires the new version, so that one which starts late cannot claim.
   - id: prove
-    when: steps.record.enabled[function]
     why: Code that starts may still crash or fail its jobs, and the old workers are the way back.
     prove:
       function: "{{ function }}"

@@ -50,6 +50,12 @@ class _OnVersion(Action):
     def _workers(self, ctx: Context, *, new: bool) -> list[Worker]:
         return [w for w in ctx.target.workers([self.function]) if w.alive and (w.version == self.version) == new]
 
+    def _is_idle_on_purpose(self, ctx: Context) -> bool:
+        """Found disabled, and still so. Someone who disables it during the run may be stopping the new version."""
+        flag = Setting("enabled", self.function)
+        recorded = ctx.recorded().get(flag)
+        return recorded is not None and not recorded.original and not current(ctx, [flag])[flag]
+
     def _fall_back(self, ctx: StepContext, *, condemned: bool) -> Undone | None:
         """Inside a transaction. Returns None if an undo before this one has barred the version already."""
         recorded = ctx.recorded()
@@ -156,6 +162,8 @@ class MakeRoom(_OnVersion, Checking):
         return self.after
 
     def check(self, ctx: Context) -> Check:
+        if self._is_idle_on_purpose(ctx):
+            return Check(Verdict.NOT_APPLICABLE, f"Function {self.function} is disabled, so no worker is expected.")
         new = self._workers(ctx, new=True)
         return Check.that(bool(new), f"No room is needed for {spell_workers(new)}.", f"No {self.version} worker yet.")
 
@@ -239,6 +247,10 @@ class Prove(_OnVersion, Checking):
             raise
 
     def check(self, ctx: Context) -> Check:
+        if not self.samples and self._is_idle_on_purpose(ctx):
+            return Check(
+                Verdict.NOT_APPLICABLE, f"Function {self.function} is disabled, so {self.version} is unproven."
+            )
         since = datetime.fromisoformat(ctx.memo["since"]) if "since" in ctx.memo else ctx.began_at - self.watch
         by_version = shares_of(ctx.target).outcomes(self.function, since)
         new = by_version.pop(self.version, Outcomes())
