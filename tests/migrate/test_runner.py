@@ -106,6 +106,14 @@ def test_an_edited_file_is_refused_with_a_diff(project):
     assert project.states() == {"1_a.sql": "edited", "2_t.up.sql": "pending"}
 
 
+def test_a_renamed_file_is_the_same_and_another_under_its_number_is_not(project):
+    project.write({"1_a.sql": "select 1"}).up()
+    (project.folder / "1_a.sql").rename(project.folder / "0001_b.sql")
+    assert project.up() == []
+    with pytest.raises(InvalidInputError, match=r"applied as 1_a\.sql, and 0001_b\.sql is a different file"):
+        project.write({"0001_b.sql": "select 2"}).up()
+
+
 def test_a_late_file_needs_permission_and_is_the_first_to_go_down(project):
     project.write(table_files(1, 3)).up()
     project.write(table_files(2, 4))

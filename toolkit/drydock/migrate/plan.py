@@ -96,6 +96,14 @@ class Plan:
         return [self.migrations[version] for version in versions]
 
     def refuse_edits(self) -> None:
+        for version in self._in("edited"):
+            applied, file = self.entries[version].file, self.migrations[version].file
+            if applied != file:
+                raise InvalidInputError(
+                    f"Version {format_version(version)} was applied as {applied}, and {file} is a different file.\n"
+                    + self._diff(version),
+                    f"Put {applied} back and renumber {file}. A second folder needs a history of its own: --series NAME",
+                )
         if edited := self._in("edited"):
             raise InvalidInputError(
                 f"Changed since it was applied: {self._files(edited)}.\n{self._diff(edited[0])}",
