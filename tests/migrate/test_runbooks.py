@@ -16,6 +16,7 @@ from drydock.db.errors import DrydockError
 from drydock.db.schema import QUEUE
 from drydock.migrate.install import install
 from tests.migrate.conftest import Project
+from tests.render.conftest import Psql
 from tests.support.runs import (
     SqlWorker,
     Watcher,
@@ -67,6 +68,25 @@ def test_the_contract_waits_until_the_old_worker_is_gone(project, change, old_wo
     stop(old_worker)
     assert engine.resume(operator=Watcher(), dsn=dsn).ok
     assert list(project.states().values()) == ["applied", "applied", "applied", "pending"]
+
+
+def test_by_hand(project, change, old_worker, dsn, local_server, tmp_path, cli):
+    folder = project.folder.rename(tmp_path / "it's $db")
+    given = {name: value for name, value in change.items() if name != "dir"} | {"gone_timeout": "1m"}
+    stopped = "update drydock.worker set stopped_at = now() where version = 'v1'"
+    given["deploy"] += f" && {shlex.join([str(local_server.bindir / 'psql'), dsn, '-c', stopped])}"
+    elsewhere = {"PATH": cli.env["PATH"], "DRYDOCK_DSN": "host=/nonexistent"}
+    Psql(local_server.bindir / "psql", dsn, tmp_path)("expand-contract", given, env=elsewhere, dir=folder)
+    assert set(Project(folder, dsn, None).states().values()) == {"applied"}
+
+
+def test_upgrade_drydock_by_hand_refuses_drift(conn, rollout, old_worker, dsn, local_server, tmp_path):
+    psql = Psql(local_server.bindir / "psql", dsn, tmp_path)
+    conn.execute("create index mine on drydock.worker (host)")
+    assert "Drift in: index drydock.mine" in psql("upgrade-drydock", rollout, install="true", ok=False)
+    conn.execute("drop index drydock.mine")
+    psql("upgrade-drydock", rollout, install="true")
+    assert retired_versions(conn) == ["v1"]
 
 
 def test_a_killed_run_resumes(project, change, old_worker, dsn, cli):

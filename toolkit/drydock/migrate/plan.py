@@ -102,7 +102,7 @@ class Plan:
                 raise InvalidInputError(
                     f"Version {format_version(version)} was applied as {applied}, and {file} is a different file.\n"
                     + self._diff(version),
-                    f"Put {applied} back and renumber {file}. A second folder needs a history of its own: --series NAME",
+                    f"Put {applied} back and renumber {file}. A second folder needs its own --series NAME.",
                 )
         if edited := self._in("edited"):
             raise InvalidInputError(
