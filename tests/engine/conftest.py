@@ -1,7 +1,7 @@
 import pytest
 
 from drydock import engine
-from tests.support.runs import SqlWorker, Watcher, replacement_when
+from tests.support.runs import SqlWorker, Watcher, replacement_when, write_runbook
 
 
 class Rollout:
@@ -32,3 +32,13 @@ def rollout(dsn, conn, tmp_path):
     made = Rollout(dsn, conn, tmp_path)
     with replacement_when(dsn, made.marker):
         yield made
+
+
+@pytest.fixture
+def run(dsn, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run_body(body, operator=None, **params):
+        return engine.run(write_runbook(tmp_path, body), params, operator=operator or Watcher(), dsn=dsn)
+
+    return run_body

@@ -18,16 +18,6 @@ from tests.support.waiting import scalar
 AWKWARD = 'it\'s "$(touch owned)" `id` ; -- %s $1 \\ {{ x }} *\nsecond line'
 
 
-@pytest.fixture
-def run(dsn, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def run_body(body, operator=None, **params):
-        return engine.run(write_runbook(tmp_path, body), params, operator=operator or Watcher(), dsn=dsn)
-
-    return run_body
-
-
 @settings(derandomize=True, max_examples=25, deadline=None, database=None)
 @given(st.text(alphabet="a '\"\\$`(){};*\n#|&é-") | st.just(AWKWARD))
 @pytest.mark.parametrize(

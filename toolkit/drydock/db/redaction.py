@@ -2,10 +2,13 @@
 
 import json
 import re
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote
 
 MASK = "***"
+WITHHELD = "\ue000"
+"""Takes the mask's place in text that is read back to be used, so that the mask is never taken for what it hides."""
 
 _URL_PASSWORD = re.compile(r"""(://[^\s:/@]{0,256}:)(?![${])[^\s/]{1,1024}(?=@)""")
 _KEYWORD_PASSWORD = re.compile(r"""(password=)(?!["']?[${])('[^']+'|"[^"]+"|[^\s&'"]+)""", re.IGNORECASE)
@@ -18,23 +21,33 @@ def register_secret(secret: str) -> None:
     global _secrets
     in_shell, in_sql = secret.replace("'", "'\"'\"'"), secret.replace("'", "''").replace("\\", "\\\\")
     quoted = (in_shell, in_sql, json.dumps(secret)[1:-1], repr(secret)[1:-1], quote(secret, safe="", errors="replace"))
-    spellings = {secret, *quoted, *(line.strip() for line in secret.splitlines())}
+    # A line of punctuation alone, as in a JSON key file, tells nothing and is found everywhere.
+    spellings = {secret, *quoted, *(line.strip() for line in secret.splitlines() if any(map(str.isalnum, line)))}
     _secrets = sorted({*_secrets, *filter(str.strip, spellings)}, key=len, reverse=True)
 
 
 def redact(text: str) -> str:
     """Hide registered secrets, and anything shaped like a connection string's password."""
-    for secret in _secrets:
+    for secret in (*_secrets, WITHHELD):
         text = text.replace(secret, MASK)
     return _KEYWORD_PASSWORD.sub(rf"\1{MASK}", _URL_PASSWORD.sub(rf"\1{MASK}", text))
 
 
 def redact_values(value: Any) -> Any:
     """`redact` for every string in a JSON-like value."""
+    return _map_text(value, redact)
+
+
+def mark_withheld(value: Any) -> Any:
+    """For a JSON-like value that `redact_values` is known to have changed."""
+    return _map_text(value, lambda text: text.replace(MASK, WITHHELD))
+
+
+def _map_text(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, str):
-        return redact(value)
+        return change(value)
     if isinstance(value, dict):
-        return {key: redact_values(item) for key, item in value.items()}
+        return {key: _map_text(item, change) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [redact_values(item) for item in value]
+        return [_map_text(item, change) for item in value]
     return value

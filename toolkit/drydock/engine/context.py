@@ -8,10 +8,10 @@ from typing import Any
 
 from drydock.db.connect import Connection
 from drydock.db.errors import DrydockError
-from drydock.db.redaction import redact
+from drydock.db.redaction import redact, redact_values
 from drydock.engine.events import Event, StepProgress, StepUnderway
 from drydock.engine.history import Recorded, StepRecord, StepStatus
-from drydock.engine.journal import Journal
+from drydock.engine.journal import Journal, to_json_types
 from drydock.engine.operator import Operator
 from drydock.engine.session import Session
 from drydock.engine.settings import RunSettings
@@ -118,7 +118,10 @@ class StepContext(Context):
         self.memo |= facts
 
     def finish(self, result: Result) -> None:
-        self._end("skipped" if result.skipped else "done", result.summary, result.output)
+        output = to_json_types(result.output)
+        if redact_values(output) != output:
+            self.remember(masked=True)
+        self._end("skipped" if result.skipped else "done", result.summary, output)
 
     def finish_undo(self, undone: Undone) -> None:
         self._end("undone" if undone.complete else "not undone", undone.summary, None)

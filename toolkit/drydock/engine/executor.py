@@ -7,11 +7,12 @@ from dataclasses import replace
 import psycopg
 
 from drydock.db.errors import DrydockError
+from drydock.db.redaction import mark_withheld
 from drydock.engine.actions.base import Action
 from drydock.engine.actions.state import check_values, spell
 from drydock.engine.context import Options, Result, StepContext, StepFailure, Undone
 from drydock.engine.events import Notice, RunBegan, StepEnded, StepStarted
-from drydock.engine.guard import require_fences_hold, require_no_bypass
+from drydock.engine.guard import put_fences_back, require_fences_hold, require_no_bypass
 from drydock.engine.history import StepRecord
 from drydock.engine.journal import Journal
 from drydock.engine.lease import LeaseLostError
@@ -19,7 +20,7 @@ from drydock.engine.operator import Operator
 from drydock.engine.outcome import Failure, Outcome
 from drydock.engine.plan import Plan, PlannedStep
 from drydock.engine.settings import ConflictError
-from drydock.engine.stopping import describe_state, explain, stop_run
+from drydock.engine.stopping import describe_state, explain, from_database, stop_run
 from drydock.phrases import sentence
 
 _RESTORE = StepRecord("abort", "restore", "Restore the recorded values", "pending", None, None, "", {}, {})
@@ -136,7 +137,13 @@ class Executor:
         elif record.id not in self._steps:
             self._timed(ctx, lambda: ctx.finish_undo(Undone("Its runbook cannot be loaded here.", complete=False)))
         else:
-            self._timed(ctx, lambda: self._steps[record.id].bind(self._results()).undo(ctx))
+            self._timed(ctx, lambda: self._run_undo(ctx))
+
+    def _run_undo(self, ctx: StepContext) -> None:
+        action = self._steps[ctx.step_id].bind(self._results())
+        if action.undo_relies_on_fence(ctx):
+            put_fences_back(ctx, self._done_before(ctx.step_id))
+        action.undo(ctx)
 
     def _restore_all(self, ctx: StepContext) -> None:
         with ctx.transaction():
@@ -155,6 +162,8 @@ class Executor:
                 break
             except ConflictError as error:
                 self._settle(ctx, error)
+            except psycopg.Error as error:
+                raise from_database(error) from error
         if ctx.ending:
             self._operator.notify(StepEnded(ctx.step_id, *ctx.ending, time.monotonic() - began))
 
@@ -166,7 +175,10 @@ class Executor:
             ctx.session.revive()
             if answer == "overwrite":
                 ctx.settings.overrule(conflict)
-            elif answer == "keep" and not recorded[conflict.setting].released:
+            elif recorded[conflict.setting].released:
+                # It was kept once, and the step wants to change it all the same.
+                raise ConflictError(error.conflicts, can_keep=False)
+            elif answer == "keep" and error.can_keep:
                 ctx.settings.release(conflict.setting, f"it was set so {conflict.found.attribution()}")
             else:
                 raise error
@@ -188,10 +200,10 @@ class Executor:
         return self._journal.session.history.steps(self._journal.run_id)
 
     def _results(self) -> dict[str, dict[str, object]]:
-        return {record.id: record.output for record in self._records()}
+        return {r.id: mark_withheld(r.output) if r.memo.get("masked") else r.output for r in self._records()}
 
     def _done_before(self, step_id: str) -> list[tuple[str, Action]]:
-        records = self._records()
-        results = {record.id: record.output for record in records}
-        earlier = records[: list(results).index(step_id)]
-        return [(record.id, self._steps[record.id].bind(results)) for record in earlier if record.status == "done"]
+        """A step that was done and is to be done again counts, since an abort does not do it again."""
+        results = self._results()
+        earlier = self._records()[: list(results).index(step_id)]
+        return [(r.id, self._steps[r.id].bind(results)) for r in earlier if r.status != "skipped" and r.started_at]

@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from drydock.engine.actions.base import Action, Role
-from drydock.engine.actions.state import check_values, is_within
+from drydock.engine.actions.base import Action, Checking, Role
+from drydock.engine.actions.state import check_values, is_within, spell
 from drydock.engine.context import StepContext, StepFailure
+from drydock.engine.events import Notice
+from drydock.engine.settings import ConflictError
+from drydock.phrases import sentence
 from drydock.targets.model import Check, Setting, Value
 
 Done = tuple[str, Action]
@@ -50,6 +53,20 @@ def _require(ctx: StepContext, standing: _Standing, checks: Sequence[Check | Non
             broken.details,
             f"Resuming does these steps again first: {', '.join(step_ids)}.",
         )
+
+
+def put_fences_back(ctx: StepContext, done: Sequence[Done]) -> None:
+    """For an undo, which a later step's restore, or someone else, may have left without them."""
+    standing = _standing(ctx, done)
+    try:
+        lifted = ctx.settings.write(standing.fences, f"to undo {ctx.step_id}")
+    except ConflictError as error:
+        raise ConflictError(error.conflicts, can_keep=False) from None
+    if lifted:
+        ctx.emit(Notice(sentence(f"for the undo of {ctx.step_id}, {spell(standing.fences, 'is again')}")))
+    for _, action in standing.steps:
+        if isinstance(action, Checking):
+            action.await_pass(ctx)
 
 
 def _standing(ctx: StepContext, done: Sequence[Done]) -> _Standing:

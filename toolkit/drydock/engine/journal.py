@@ -22,15 +22,20 @@ StepOutline = tuple[str, str, str]
 """A step's id, action and description."""
 
 
+def to_json_types(value: Any) -> Any:
+    """Without the characters that PostgreSQL refuses."""
+    return _without_unstorable(msgspec.to_builtins(value, enc_hook=str, str_keys=True))
+
+
 def storable(value: Any) -> Any:
-    """As JSON's types, without secrets or characters that PostgreSQL refuses."""
-    return _without_unstorable(redact_values(msgspec.to_builtins(value, enc_hook=str, str_keys=True)))
+    """As `to_json_types`, and without secrets."""
+    return redact_values(to_json_types(value))
 
 
 def _without_unstorable(value: Any) -> Any:
     if isinstance(value, dict):
         return {_without_unstorable(key): _without_unstorable(item) for key, item in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [_without_unstorable(item) for item in value]
     return _UNSTORABLE.sub("\ufffd", value) if isinstance(value, str) else value
 
@@ -78,7 +83,7 @@ class Journal:
             subjects.hold(conn, run_id, target, held)
             conn.cursor().executemany(
                 "insert into drydock_ops.steps (run_id, position, id, action, description) values (%s, %s, %s, %s, %s)",
-                [(run_id, position, *storable(step)) for position, step in enumerate(steps)],
+                [(run_id, position, step[0], step[1], storable(step[2])) for position, step in enumerate(steps)],
             )
             journal = cls(session, Lease(session.dsn, run_id, lease_seconds), actor)
             journal.lease.take(conn, actor)

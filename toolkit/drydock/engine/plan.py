@@ -145,7 +145,10 @@ class _Planner:
             except UnavailableError as error:
                 items = [Unavailable(error.message, error.remedy)]
             listed = items if isinstance(items, list) else [] if items is None else [items]
-            turns = {f"{prefix}{step.id}[{_label(item)}]": {**scope, "item": item} for item in listed}
+            turns = {
+                f"{prefix}{step.id}[{_label(item, number)}]": {**scope, "item": item}
+                for number, item in enumerate(listed, 1)
+            }
         for step_id, turn_scope in turns.items():
             self._planned += 1
             if self._planned > MAX_STEPS:
@@ -169,8 +172,10 @@ class _Planner:
         return resolve_params(turn.step.included, given, versions_optional=self._versions_optional) | secrets
 
 
-def _label(item: object) -> str:
-    return "each" if isinstance(item, Unavailable) else as_text(item)
+def _label(item: object, number: int) -> str:
+    """An id is stored and shown, so an item that holds a secret goes by its number."""
+    label = "each" if isinstance(item, Unavailable) else as_text(item)
+    return label if redact(label) == label else f"#{number}"
 
 
 def _with_results(scope: Scope, prefix: str, results: Results | None) -> Scope:

@@ -32,6 +32,8 @@ class Exit:
     """None if it was stopped for taking too long, and negative if a signal ended it."""
     output: str
     """The end of what it printed, without secrets."""
+    masked: bool
+    """Whether it printed any."""
 
 
 def run_command(
@@ -62,7 +64,7 @@ def run_command(
             if process.poll() is None:
                 stop_group(psutil.Process(process.pid))
                 process.wait()
-        return Exit(code, output.finish())
+        return Exit(code, output.finish(), output.masked)
 
 
 def _follow(ctx: StepContext, process: "subprocess.Popen[bytes]", output: "_Output", timeout: float) -> int | None:
@@ -81,7 +83,10 @@ class _Output:
     def __init__(self, ctx: StepContext, file: IO[bytes]) -> None:
         self._ctx = ctx
         self._file = file
-        self._password = ctx.conn.info.password
+        info = ctx.conn.info
+        # To mask a password such as postgres wherever it occurs would only give it away.
+        self._password = "" if info.password in (info.user, info.dbname) else info.password
+        self.masked = False
         self._offset = 0
         self._unfinished = b""
         self._kept = ""
@@ -103,13 +108,12 @@ class _Output:
         return self._kept.rstrip("\n")
 
     def _emit(self, raw: bytes) -> None:
-        if len(raw) > _LONGEST_LINE:
-            line = f"(a line of over {_LONGEST_LINE // 1024} KiB is not shown)"
-        else:
-            # Of a line that was redrawn, such as a progress bar, only the last state is kept.
-            line = redact(raw.decode(errors="replace")).rstrip("\r").rpartition("\r")[2]
-        if self._password:
-            line = line.replace(self._password, MASK)
+        too_long = f"(a line of over {_LONGEST_LINE // 1024} KiB is not shown)"
+        printed = too_long if len(raw) > _LONGEST_LINE else raw.decode(errors="replace")
+        line = redact(printed).replace(self._password, MASK) if self._password else redact(printed)
+        self.masked |= line != printed
+        # Of a line that was redrawn, such as a progress bar, only the last state is kept.
+        line = line.rstrip("\r").rpartition("\r")[2]
         self._kept = f"{self._kept}{line}\n"[-KEPT_OUTPUT:]
         self._ctx.emit(CommandOutput(self._ctx.step_id, line))
 

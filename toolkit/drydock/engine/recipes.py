@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from drydock.db.errors import InvalidInputError
-from drydock.db.redaction import redact_values
+from drydock.db.redaction import mark_withheld, redact_values
 from drydock.engine.history import Recipe, Run
 from drydock.engine.loader import load_runbook, source_path
 from drydock.engine.model import Runbook
@@ -76,7 +76,10 @@ def runbook_to_resume(run: Run, recipe: Recipe, as_recorded: bool) -> Runbook:
 def runbook_to_abort(recipe: Recipe) -> Runbook | None:
     """None if even the journal's copy does not load here, as when it uses another package's action."""
     try:
-        return _unchanged_file(recipe) or load_runbook(recipe.origin, recipe.sources)
+        runbook = _unchanged_file(recipe) or load_runbook(recipe.origin, recipe.sources)
+        if runbook.digest != recipe.digest:
+            return load_runbook(recipe.origin, mark_withheld(recipe.sources))
+        return runbook
     except RunbookError:
         return None
 

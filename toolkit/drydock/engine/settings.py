@@ -1,6 +1,6 @@
 """Operator state as a run sees it: recorded once, changed only by compare-and-set, and restored exactly."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 
@@ -9,6 +9,7 @@ from psycopg.types.json import Jsonb
 from drydock.db.errors import DrydockError
 from drydock.engine.history import Recorded
 from drydock.engine.journal import Journal
+from drydock.targets.base import Target
 from drydock.targets.model import Reading, Setting, Value
 
 
@@ -28,9 +29,20 @@ class Conflict:
 
 
 class ConflictError(DrydockError):
-    def __init__(self, conflicts: Sequence[Conflict]) -> None:
+    def __init__(self, conflicts: Sequence[Conflict], *, can_keep: bool = True) -> None:
+        """Their change cannot be kept if the run needs that value in order to go on."""
         self.conflicts = conflicts
+        self.can_keep = can_keep
+        keep = {"--changed keep": "To leave their value"} if can_keep else {}
+        self.choices = keep | {"--changed overwrite": "To replace it"}
         super().__init__(f"Nothing was overwritten: {'. '.join(map(str, conflicts))}.")
+
+
+def read_existing(target: Target, settings: Iterable[Setting], *, lock: bool = False) -> dict[Setting, Reading]:
+    """Leaves out those of a function that has been deleted, which must not keep its run from ending."""
+    functions = {function.name for function in target.functions()}
+    existing = sorted(setting for setting in settings if setting.field == "paused" or setting.name in functions)
+    return target.read(existing, lock=lock) if existing else {}
 
 
 class RunSettings:
@@ -81,7 +93,8 @@ class RunSettings:
     def restore(self, settings: Sequence[Setting]) -> dict[Setting, Value]:
         """Write the original values, but for those that the run has released. Returns as `write` does."""
         recorded = self.recorded()
-        return self.write({s: recorded[s].original for s in settings if not recorded[s].released}, "restored")
+        existing = read_existing(self._session.target, settings)
+        return self.write({s: recorded[s].original for s in existing if not recorded[s].released}, "restored")
 
     def release(self, setting: Setting, why: str) -> None:
         """Leave it as it is now: neither restore nor abort will touch it."""
@@ -104,10 +117,10 @@ class RunSettings:
         """
         with self._journal.transaction():
             recorded = self.recorded()
-            before = self._read(list(recorded))
+            before = read_existing(self._session.target, recorded, lock=True)
             yield before
             conflicts = []
-            for setting, now in self._read(list(recorded)).items():
+            for setting, now in read_existing(self._session.target, before).items():
                 was = before[setting]
                 if was.revision != recorded[setting].revision or recorded[setting].released:
                     conflicts += [Conflict(setting, was, now.value)] if now.value != was.value else []

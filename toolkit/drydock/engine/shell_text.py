@@ -80,6 +80,7 @@ class Command:
 
     def bind(self) -> tuple[str, dict[str, str]]:
         """The script, and the variables that it needs."""
+        self.template.require_whole()
         variables: dict[str, str] = {}
 
         def reference(word: str) -> str:

@@ -39,6 +39,7 @@ class Sql:
         return "".join(piece if isinstance(piece, str) else value(piece) for piece in self.template.pieces).strip()
 
     def run(self, conn: Connection, most_rows: int | None = 100) -> Rows:
+        self.template.require_whole()
         with psycopg.RawCursor(conn) as cursor:
             for statement, expressions in self.statements():
                 cursor.execute(statement.encode(), [_adapted(each.evaluate(self.scope)) for each in expressions])

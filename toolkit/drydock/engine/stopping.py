@@ -4,29 +4,33 @@ from dataclasses import replace
 
 import psycopg
 
-from drydock.db.errors import DrydockError, translate
+from drydock.db.errors import DrydockError, is_connection_loss, translate
 from drydock.engine.actions.commands import DOUBT_CHOICES
 from drydock.engine.context import StepFailure
 from drydock.engine.journal import LOCK_TIMEOUT, Journal
 from drydock.engine.lease import LeaseLostError
 from drydock.engine.outcome import Failure, Outcome
-from drydock.engine.settings import ConflictError
+from drydock.engine.settings import ConflictError, read_existing
 
-_CONFLICT_CHOICES = {"--changed keep": "To leave their value", "--changed overwrite": "To replace it"}
+
+def from_database(error: psycopg.Error) -> DrydockError:
+    """A statement that PostgreSQL refused has failed its step. With the connection lost, nobody knows."""
+    translated = translate(error)
+    if isinstance(error, psycopg.errors.LockNotAvailable):
+        return StepFailure(
+            f"Another transaction kept a lock for {LOCK_TIMEOUT}s; the step was rolled back.",
+            remedy="Find the holder with: select * from pg_stat_activity where xact_start < now() - interval '15s'",
+        )
+    return translated if is_connection_loss(error) else StepFailure(translated.message, remedy=translated.remedy)
 
 
 def explain(error: BaseException, step_id: str | None, guidance: str) -> Failure:
-    if isinstance(error, psycopg.errors.LockNotAvailable):
-        remedy = "Find the holder with: select * from pg_stat_activity where xact_start < now() - interval '15s'"
-        return Failure(
-            step_id, f"Another transaction kept a lock for {LOCK_TIMEOUT}s; the step was rolled back.", (), remedy
-        )
     if isinstance(error, psycopg.Error):
-        error = translate(error)
+        error = from_database(error)
     if isinstance(error, KeyboardInterrupt):
         return Failure(step_id, "Interrupted.")
     if isinstance(error, ConflictError):
-        return Failure(step_id, error.message, choices=_CONFLICT_CHOICES)
+        return Failure(step_id, error.message, choices=error.choices)
     if isinstance(error, StepFailure):
         return Failure(step_id, error.message, error.details, error.remedy, guidance, error.choices)
     if isinstance(error, DrydockError):
@@ -68,11 +72,13 @@ def describe_state(journal: Journal) -> tuple[str, ...]:
     recorded = journal.session.history.settings(journal.run_id)
     if not recorded:
         return ()
-    found = journal.session.target.read([each.setting for each in recorded])
+    found = read_existing(journal.session.target, (each.setting for each in recorded))
     lines = []
     for each in recorded:
         setting = each.setting
-        now = found[setting]
+        if not (now := found.get(setting)):
+            lines.append(f"{setting.subject} no longer exists")
+            continue
         if now.value == each.original:
             how = "as it was found"
         elif now.revision == each.revision and not each.released:
@@ -80,4 +86,4 @@ def describe_state(journal: Journal) -> tuple[str, ...]:
         else:
             how = f"set {now.attribution()}; it was found {setting.spell(each.original)}"
         lines.append(f"{setting} is {setting.spell(now.value)} ({how})")
-    return tuple(lines)
+    return tuple(dict.fromkeys(lines))

@@ -5,7 +5,7 @@ commands can keep the two apart.
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -15,6 +15,7 @@ from jinja2.exceptions import SecurityError
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from drydock.db.errors import InvalidInputError
+from drydock.db.redaction import WITHHELD
 from drydock.engine.values import as_text
 
 Scope = Mapping[str, Any]
@@ -78,17 +79,21 @@ class Expression:
             if isinstance(missing := scope.get(name), Unavailable):
                 raise UnavailableError(missing.message, missing.remedy)
         try:
-            return _defined(self._evaluate(scope))
+            return self._usable(self._evaluate(scope))
         except (TemplateError, TypeError, ValueError, ArithmeticError) as error:
             raise InvalidInputError(f"{self} cannot be worked out: {error}.") from None
 
-
-def _defined(value: Any) -> Any:
-    if isinstance(value, Undefined):
-        value._fail_with_undefined_error()
-    if isinstance(value, dict):
-        return {key: _defined(item) for key, item in value.items()}
-    return [_defined(item) for item in value] if isinstance(value, list | tuple) else value
+    def _usable(self, value: Any) -> Any:
+        if isinstance(value, Undefined):
+            value._fail_with_undefined_error()
+        if isinstance(value, str) and WITHHELD in value:
+            raise UnavailableError(
+                f"{self} holds a password or a secret, which was not stored.",
+                "It cannot pass from one step to another. Abort the run, and have one step both fetch and use it.",
+            )
+        if isinstance(value, dict):
+            return {key: self._usable(item) for key, item in value.items()}
+        return [self._usable(item) for item in value] if isinstance(value, list | tuple | Iterator) else value
 
 
 @cache
@@ -125,6 +130,13 @@ class Template:
         if len(self.pieces) == 1 and self.expressions:
             return self.expressions[0].evaluate(scope)
         return "".join(piece if isinstance(piece, str) else as_text(piece.evaluate(scope)) for piece in self.pieces)
+
+    def require_whole(self) -> None:
+        """The journal's copy of a runbook lacks the passwords that were written in it."""
+        if any(isinstance(piece, str) and WITHHELD in piece for piece in self.pieces):
+            raise UnavailableError(
+                "The runbook has a password here, which was not stored.", "Put its file back as it was, and try again."
+            )
 
     def show(self, scope: Scope, spell: Callable[[Any], str] = as_text) -> str:
         """For people. An expression whose value is not to be had stays as it was written."""

@@ -7,6 +7,7 @@ from drydock.db.schema import OPS, QUEUE
 from drydock.durations import format_duration
 from drydock.engine.history import Run
 from drydock.engine.session import Session
+from drydock.engine.settings import read_existing
 from drydock.migrate.drift import find_drift
 from drydock.phrases import listing, sentence
 
@@ -26,9 +27,9 @@ def _left_fences(session: Session) -> Iterator[Violation]:
     for run in (run for run in _unattended_runs(session) if run.target == session.target.name):
         for recorded in (each for each in session.history.settings(run.id) if each.is_changed):
             setting = recorded.setting
-            found = session.target.read([setting])[setting]
+            found = read_existing(session.target, [setting]).get(setting)
             # With another revision, someone has since chosen this value on purpose.
-            if setting.blocks_claims(found.value) and found.revision == recorded.revision:
+            if found and setting.blocks_claims(found.value) and found.revision == recorded.revision:
                 message = sentence(f"{setting} was left {setting.spell(found.value)} by run {run.id}, so its jobs wait")
                 yield Violation(message, run.next_commands, (f"set {found.attribution()}",))
 

@@ -81,6 +81,10 @@ class Action(ABC):
         """For a drain: whether what it established is still so."""
         return None
 
+    def undo_relies_on_fence(self, ctx: StepContext) -> bool:
+        """Whether `undo` has work to do for which the fences and drains before the step must be in place again."""
+        return False
+
     def undo(self, ctx: StepContext) -> None:  # noqa: B027
         """End with `ctx.finish_undo` if there is anything to say. Settings are restored by the engine afterwards."""
 
@@ -135,9 +139,13 @@ class Checking(Action):
         return ()
 
     def execute(self, ctx: StepContext) -> None:
+        ctx.underway()
+        check = self.await_pass(ctx)
+        ctx.finish(Result(check.summary, skipped=check.verdict is Verdict.NOT_APPLICABLE))
+
+    def await_pass(self, ctx: StepContext) -> Check:
         deadline = time.monotonic() + self.patience().total_seconds()
         pause = _FIRST_PAUSE
-        ctx.underway()
         while True:
             self.before_each_look(ctx)
             looked_at = time.monotonic()
@@ -145,8 +153,7 @@ class Checking(Action):
                 check = self.check(ctx)
             check = _with_operators_word(ctx, check)
             if check.passed:
-                ctx.finish(Result(check.summary, skipped=check.verdict is Verdict.NOT_APPLICABLE))
-                return
+                return check
             if check.final or time.monotonic() >= deadline:
                 timed_out = self.patience() and not check.final
                 waited = f"Timed out after {format_duration(self.patience())}. " if timed_out else ""

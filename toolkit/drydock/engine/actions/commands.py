@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Annotated, Any
 
-from drydock.db.redaction import MASK
 from drydock.engine.actions.base import Action, Role
 from drydock.engine.context import Result, StepContext, StepFailure, Undone
 from drydock.engine.events import Notice
@@ -54,6 +53,9 @@ class Shell(Action):
             raise StepFailure(f"The command exited 0, but its probe {check.summary}.", choices=_FAILURE_CHOICES)
         ctx.finish(Result("The command succeeded.", {"output": ended.output}))
 
+    def undo_relies_on_fence(self, ctx: StepContext) -> bool:
+        return bool(self.undo_ and ctx.memo.get("command"))
+
     def undo(self, ctx: StepContext) -> None:
         if not (attempt := ctx.memo.get("command")):
             return
@@ -62,8 +64,6 @@ class Shell(Action):
             ran = attempt["exit"] == 0 or ctx.record.status == "done"
             how = "ran" if ran else "failed, perhaps half way" if attempt["exit"] else "may have run"
             ctx.finish_undo(Undone(f"The command {how}, and cannot be undone: {self.command}", complete=False))
-        elif any(MASK in piece for piece in self.undo_.template.pieces if isinstance(piece, str)):
-            ctx.finish_undo(Undone(f"Its undo holds a password that was not stored: {self.undo_}", complete=False))
         elif reason := self._took_effect(ctx, "undo", probe=None):
             ctx.finish_undo(Undone(f"Its undo was not run again: {reason}."))
         else:
@@ -102,7 +102,8 @@ class Shell(Action):
         if ended.code is None or ended.code < 0:
             how = f"was stopped after {as_text(self.timeout)}" if ended.code is None else f"got signal {-ended.code}"
             raise StepFailure(f"The command {how}, so it is in doubt.", last_lines, choices=DOUBT_CHOICES)
-        ctx.remember(**{purpose: {"exit": ended.code}, "output": ended.output})
+        printed = {"output": ended.output, "masked": ended.masked} if purpose == "command" else {}
+        ctx.remember(**{purpose: {"exit": ended.code}}, **printed)
         if ended.code:
             raise StepFailure(f"The command exited {ended.code}.", last_lines, choices=_FAILURE_CHOICES)
         return ended

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from datetime import timedelta
+from decimal import Decimal
 from typing import Annotated
 
 from drydock.engine.actions.base import Checking, DatabaseAction
@@ -69,7 +70,7 @@ class RunSql(DatabaseAction):
             found = self.run.run(ctx.conn)
             wrote = _rows_written(ctx) > written_before
         ctx.remember(wrote=wrote)
-        rows = [dict(zip(found.columns, row, strict=True)) for row in found.rows]
+        rows = [dict(zip(found.columns, map(_as_result, row), strict=True)) for row in found.rows]
         first = rows[0] if rows else {}
         output = {"count": found.count, "rows": rows, "row": first, "value": next(iter(first.values()), None)}
         return Result(f"The SQL {'returned' if found.columns else 'changed'} {count(found.count, 'row')}.", output)
@@ -79,12 +80,24 @@ class RunSql(DatabaseAction):
             return Check(Verdict.PASS, "PostgreSQL reported no error.")
         return check_condition(ctx, self.verify_, self.timeout.total_seconds())
 
+    def undo_relies_on_fence(self, ctx: StepContext) -> bool:
+        return bool(self.undo_) and ctx.record.status == "done"
+
     def revert(self, ctx: StepContext) -> Undone | None:
         if not self.undo_:
             return Undone(f"The SQL has no undo: {_one_line(self.run)}", False) if ctx.memo["wrote"] else None
         with ctx.settings.adopting(), ctx.session.statement_limit(self.timeout.total_seconds()):
             self.undo_.run(ctx.conn)
         return Undone(f"Ran its undo: {_one_line(self.undo_)}")
+
+
+def _as_result(value: object) -> object:
+    """Results are kept as JSON, in which these would turn into text that means something else."""
+    if isinstance(value, Decimal) and value.is_finite():
+        return int(value) if value == value.to_integral_value() else float(value)
+    if isinstance(value, list):
+        return [_as_result(item) for item in value]
+    return f"\\x{value.hex()}" if isinstance(value, bytes) else value
 
 
 def _rows_written(ctx: Context) -> int:
