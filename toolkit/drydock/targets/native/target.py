@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
 from psycopg.rows import class_row
@@ -117,6 +117,20 @@ class NativeTarget(Target, NativeJobs):
         query = "select queue, paused, changed_by, changed_at, reason from drydock.queues"
         states = {row[0]: row[1:] for row in self.conn.execute(query)}
         return [Queue(name, counts.get(name, {}), *states.get(name, ())) for name in sorted({*counts, *states})]
+
+    def claims(self, start: datetime, end: datetime, width: timedelta) -> list[tuple[str, str, int, int]]:
+        # Two branches, because only a filter on ended_at uses an index.
+        query = """
+            select claimed_function, claimed_version,
+                floor(extract(epoch from claimed_at - %(start)s) / extract(epoch from %(width)s))::int, count(*)
+            from (
+                select * from drydock.attempts where ended_at >= %(start)s
+                union all select * from drydock.attempts where outcome = 'running'
+            ) as attempt
+            where claimed_at >= %(start)s and claimed_at < %(end)s
+            group by 1, 2, 3
+        """
+        return self.conn.execute(query, {"start": start, "end": end, "width": width}).fetchall()
 
     def read(self, settings: Sequence[Setting], *, lock: bool = False) -> dict[Setting, Reading]:
         names = {
