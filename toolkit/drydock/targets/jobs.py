@@ -95,6 +95,10 @@ class JobOperations(ABC):
         """The unfinished jobs that are not tied to the queue by a shard, up to an id."""
 
     @abstractmethod
+    def require_queue_name(self, queue: str) -> None:
+        """Refuse a name that no queue could have."""
+
+    @abstractmethod
     def move(self, queue: str, to: str, kinds: Sequence[str], after: int, up_to: int, most: int) -> tuple[int, int]:
         """Move a batch, passing over what is running or locked. Returns how many, and the last id (0 for none)."""
 

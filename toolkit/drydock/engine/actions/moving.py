@@ -10,7 +10,7 @@ from drydock.engine.actions.coverage import OnJobs, beyond, by_kind, stalled, to
 from drydock.engine.actions.state import NO_NAMES
 from drydock.engine.context import Context, Result, StepContext, StepFailure, Undone
 from drydock.engine.values import Names
-from drydock.phrases import count, listing
+from drydock.phrases import count, listing, suggest
 from drydock.targets.jobs import jobs_of
 from drydock.targets.model import Check, Verdict, queue_subject
 
@@ -56,10 +56,13 @@ class MoveJobs(OnJobs):
     def preflight(self, ctx: Context) -> list[str]:
         ctx.target.require_queues([self.queue])
         jobs = jobs_of(ctx.target)
-        arriving = [replace(each, queue=self.to) for each in jobs.movable(self.queue, self.kind)]
+        jobs.require_queue_name(self.to)
         if self.park:
             return []
-        ctx.target.require_queues([self.to])
+        if self.to not in (known := ctx.target.queue_names()):
+            remedy = f"{suggest(self.to, known, 'queue')} For a new one, start its worker first, or set park=true."
+            raise InvalidInputError(f"There is no queue named {self.to}.", remedy)
+        arriving = [replace(each, queue=self.to) for each in jobs.movable(self.queue, self.kind)]
         if stranded := beyond((each for each in jobs.capabilities() if each.alive), arriving):
             raise DrydockError(
                 "\n  ".join((f"No live worker would run {count(total(stranded), 'job')} there.", *by_kind(stranded))),

@@ -10,9 +10,10 @@ from drydock.db.errors import DrydockError, InvalidInputError
 from drydock.durations import format_duration
 from drydock.engine.actions.base import Action, Checking
 from drydock.engine.actions.state import SettingsAction, check_values, current
-from drydock.engine.actions.workers import spell_workers
+from drydock.engine.actions.workers import Retire, spell_workers
 from drydock.engine.context import Context, Result, StepContext, StepFailure, Undone
-from drydock.engine.values import as_text
+from drydock.engine.settings import Conflict
+from drydock.engine.values import Names, as_text
 from drydock.phrases import count, listing
 from drydock.targets.jobs import Outcomes, shares_of
 from drydock.targets.model import Check, Feature, Setting, Value, Verdict, Worker, function_subject
@@ -73,12 +74,20 @@ class _OnVersion(Action):
         alive = self._workers(ctx, new=False)
         if not old or not (alive or condemned or current(ctx, [self._share])[self._share] is not None):
             return self._spare(ctx, "no other version is there to run the jobs")
-        # Putting the share back is not enough: without a share, the version would claim all that it can.
-        ctx.settings.write({self._retired: True}, "rolled back")
-        ctx.settings.release(self._retired, "it was rolled back")
+        self._bar(ctx)
         if alive:
             return Undone(f"Retired {self.version}. The work stays with {spell_workers(alive)}.")
         return Undone(f"Retired {self.version}. No worker of {listing(old)} is alive: jobs wait until one is.", False)
+
+    def _bar(self, ctx: StepContext) -> None:
+        """Putting the share back is not enough: without a share, the version would claim all that it can."""
+        found = ctx.target.read([self._retired], lock=True)[self._retired]
+        recorded = ctx.recorded().get(self._retired)
+        if recorded and recorded.revision != found.revision and recorded.latest == found.value:
+            # The flag has one revision with the share, and whoever changed the share did not mean to keep it in.
+            ctx.settings.overrule(Conflict(self._retired, found, True))
+        ctx.settings.write({self._retired: True}, "rolled back")
+        ctx.settings.release(self._retired, "it was rolled back")
 
     def _spare(self, ctx: StepContext, reason: str) -> Undone:
         if self._retired in ctx.recorded():
@@ -124,6 +133,9 @@ class Admit(SetShare):
 
     def describe_undo(self) -> str:
         return _FALL_BACK
+
+    def preflight(self, ctx: Context) -> list[str]:
+        return Retire(function=Names((self.function,)), keep=self.version).preflight(ctx)
 
     def apply(self, ctx: StepContext) -> Result:
         wanted: dict[Setting, Value] = {self._share: self.share, self._retired: False}

@@ -6,8 +6,10 @@ from datetime import datetime
 from typing import Any
 
 from drydock.db.connect import Connection
+from drydock.db.errors import InvalidInputError
 from drydock.targets.jobs import Backlog, Capability, ClaimShares, DeadJobs, JobOperations, Outcomes, Retries, Shard
 
+_LONGEST_NAME = 128
 _CAPABILITIES = """
     select function_name, version, queues, kinds, bool_or(alive), bool_or(alive and state = 'active') from (
         select function_name, version, queues, kinds, alive, state from drydock.workers
@@ -75,6 +77,10 @@ class NativeJobs(JobOperations, ClaimShares):
 
     def movable(self, queue: str, kinds: Sequence[str], up_to: int | None = None) -> list[Backlog]:
         return self._count(f"not finished and {_TO_MOVE}", _to_move(queue, kinds, up_to))
+
+    def require_queue_name(self, queue: str) -> None:
+        if len(queue) > _LONGEST_NAME:
+            raise InvalidInputError(f"A queue's name has at most {_LONGEST_NAME} characters.", "Choose a shorter one.")
 
     def move(self, queue: str, to: str, kinds: Sequence[str], after: int, up_to: int, most: int) -> tuple[int, int]:
         params = _to_move(queue, kinds, up_to) | {"to": to, "after": after, "most": most}
