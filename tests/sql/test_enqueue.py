@@ -178,3 +178,17 @@ def test_a_run_is_listed_cancelled_and_deleted_by_stage(q):
     assert q.statuses([a, b, c, other]) == ["completed", "cancelled", "cancelled", "ready"]
     assert q.call("delete_workflow_stages", "r", ["a", "b"]) == 2
     assert [row.id for row in q.table("list_jobs", workflow_run="r")] == [c]
+
+
+def test_variants_and_their_choices_must_fit(q):
+    two = '[{"kind": "a"}, {"kind": "b", "tags": ["t"], "delay": "1 hour"}]'
+    for choices in (None, "{0}", "{0,2}", "{-1,0}", "{0,null}", "{0,1,1}"):
+        with refused("do not fit"):
+            q.call("enqueue_variants", two, choices, "[1, 2]")
+    with refused("1 to 100 variants"):
+        q.call("enqueue_variants", '[{"kind": "a", "dedup_key": "d"}]', None, "[1, 2]")
+    jobs = map(q.job, q.call("enqueue_variants", two, "{1,0}", "[1, 2]"))
+    assert [(job.kind, job.payload, job.tags, job.status) for job in jobs] == [
+        ("b", 1, ["t"], "scheduled"),
+        ("a", 2, [], "ready"),
+    ]

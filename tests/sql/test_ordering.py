@@ -140,3 +140,9 @@ def test_a_parent_waits_again_for_a_child_that_is_retried_and_may_share_its_grou
     assert job.id == child
     q.complete([job])
     assert q.claim_ids(worker) == [parent]
+
+
+def test_a_replacement_joins_the_back_of_its_group(q):
+    twin, earlier = q.enqueue(dedup_key="d"), q.enqueue(group_key="g")
+    assert q.enqueue(dedup_key="d", on_duplicate="replace", group_key="g") == twin
+    assert q.claim_ids(q.worker()) == [earlier]

@@ -1,41 +1,3 @@
-create or replace function drydock.enqueue_batch(
-    kind text, payloads json, queue text default 'default', priority integer default 0, run_at timestamptz default null,
-    max_attempts integer default null
-) returns bigint[]
-language plpgsql as $$
-declare
-    settings drydock.settings := (select s from drydock.settings s);
-    due timestamptz := coalesce(run_at, statement_timestamp());
-    resting text := drydock._resting_state(due, null);
-    ids bigint[];
-    largest integer;
-    shared drydock.job_spec;
-    specs drydock.job_spec[];
-begin
-    queue := coalesce(queue, 'default');
-    shared := json_populate_record(shared,
-        json_build_object('kind', kind, 'queue', queue, 'priority', priority, 'run_at', run_at, 'max_attempts', max_attempts));
-    perform drydock._check_specs(array[shared]), drydock._check_batch(payloads);
-    if exists (select from drydock.limits l where l.scope = 'fairness' and l.key = queue) then
-        specs := array(select drydock._with_payload(shared, p.payload) from json_array_elements(payloads) p (payload));
-        perform drydock._check_specs(specs);
-        return array(select e.id from drydock._enqueue(specs) e);
-    end if;
-    with inserted as (
-        insert into drydock.live_job as j (kind, queue, payload, payload_bytes, priority, run_at, max_attempts, state)
-        select kind, queue, p.payload, octet_length(p.payload::text), coalesce(priority, 0), due,
-            coalesce(max_attempts, settings.default_max_attempts), resting
-        from json_array_elements(payloads) p (payload)
-        returning j.id, j.payload_bytes
-    )
-    select coalesce(array_agg(i.id), '{}'), coalesce(max(i.payload_bytes), 0) into ids, largest from inserted i;
-    perform drydock._check_bound('A payload''s size in bytes', largest, settings.max_payload_bytes, 'max_payload_bytes');
-    perform drydock._wake_queues(array[queue]);
-    return ids;
-end $$;
-comment on function drydock.enqueue_batch is
-    'The fastest way to add many jobs that differ only in payload. Takes a JSON array of payloads, returns ids in order.';
-
 create or replace function drydock._foreseen_gates(specs drydock.job_spec[]) returns text[]
 language plpgsql as $$
 begin
@@ -65,7 +27,8 @@ comment on function drydock._foreseen_gates is
     'For each job of a large batch, a gate that has no room for it. Parked there at once, it never stands in others'' way.';
 
 create or replace function drydock._insert_jobs(
-    specs drydock.job_spec[], ids bigint[], shard bigint default null, first_revision integer default 1
+    specs drydock.job_spec[], ids bigint[], shard bigint default null, first_revision integer default 1,
+    place_in_group bigint default null
 ) returns boolean
 language plpgsql as $$
 declare
@@ -97,7 +60,7 @@ begin
             coalesce(octet_length(g.payload::text), 2), coalesce(g.priority, 0), g.due, coalesce(g.max_attempts, attempts),
             g.backoff, g.retention, nullif(g.tags, '{}'), g.traceparent,
             case when g.traceparent is not null then g.tracestate end, g.dedup_key, g.workflow_run, g.stage, g.group_key,
-            case when g.group_key is not null and g.children is null then g.id end, g.concurrency_key, g.rate_key,
+            case when g.group_key is not null and g.children is null then coalesce(place_in_group, g.id) end, g.concurrency_key, g.rate_key,
             g.rate_cost, ids[g.parent + 1], g.children, shard,
             case when g.children is null and g.due <= statement_timestamp() then g.gate end,
             case

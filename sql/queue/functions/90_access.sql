@@ -9,7 +9,8 @@ comment on function drydock._operator_access is 'Marks the roles that have opera
 create or replace function drydock.grant_access(role name, access text) returns void
 language plpgsql as $$
 declare
-    allowed text[] := array['enqueue', 'enqueue_many', 'enqueue_batch', 'create_shard', 'schedule_in_shard'];
+    allowed text[] := array['enqueue', 'enqueue_many', 'enqueue_batch', 'enqueue_variants',
+        'create_shard', 'schedule_in_shard'];
     signature regprocedure;
 begin
     if (access in ('producer', 'worker', 'operator')) is not true then

@@ -80,6 +80,17 @@ def test_a_batch_is_ordered_atomic_and_bounded(either, conn):
     assert stored(conn) == 50
 
 
+@pytest.mark.parametrize("shapes", [3, 101])
+@pytest.mark.parametrize("fair", [False, True])
+def test_jobs_of_several_shapes_keep_their_own(client, shapes, fair):
+    client.declare_fairness("q1" if fair else "elsewhere", "tenant", 1)
+    wanted = [(f"k{n % shapes}", f"q{n % shapes}", n % shapes, n) for n in range(202)]
+    added = client.enqueue_many(dict(zip(("kind", "queue", "priority", "payload"), job, strict=True)) for job in wanted)
+    jobs = client.list_jobs(limit=1000).jobs
+    assert [(job.kind, job.queue, job.priority, job.payload) for job in jobs] == wanted
+    assert [job.id for job in jobs] == [job.id for job in added]
+
+
 def test_a_refusal_names_the_job_and_the_field(client, conn):
     looped = {"kind": "k", "children": []}
     looped["children"].append(looped)

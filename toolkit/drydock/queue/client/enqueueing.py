@@ -7,7 +7,7 @@ import msgspec
 
 from drydock.db.errors import DrydockError, InvalidLimitError
 from drydock.queue import codec
-from drydock.queue.client.call import AnyConnection, Call, Operation, Rows, Statement, invoke, value
+from drydock.queue.client.call import AnyConnection, Call, Operation, Rows, Statement, value
 from drydock.queue.client.specs import (
     NO_PAYLOAD,
     JobOptions,
@@ -22,7 +22,8 @@ from drydock.queue.client.specs import (
 MAX_BATCH_BYTES = 256 * 1024 * 1024
 
 _PLAIN = frozenset({"kind", "payload", "queue", "priority", "max_attempts"})
-_SHARED_BY_A_BATCH = _PLAIN | {"run_at"}
+_SHARED_BY_A_BATCH = _PLAIN | {"run_at", "delay"}
+_MOST_VARIANTS = 100
 _CHECKED_IN_FULL = _PLAIN | {"delay", "backoff", "retention", "dedup_key", "group_key", "concurrency_key", "rate_key"}
 _ENQUEUE = "select drydock.enqueue($1, $2::text, $3, $4, null, $5)"
 _ENQUEUE_MANY = """
@@ -65,31 +66,33 @@ class Enqueueing:
     ) -> Call[list[Enqueued]]:
         """Add all of the jobs or none, and answer in the same order. Each is a dict of `enqueue`'s arguments."""
         given = as_list(jobs, "jobs")
-        if statement := _jobs_alike(given):
+        if statement := _plain_jobs(given):
             return Call(statement, lambda rows: list(map(Enqueued, value(rows))), conn)
         specs = read_forest(given, "jobs")
         return Call(_any_jobs(specs), lambda rows: _answers(specs, rows), conn)
 
 
-def _jobs_alike(jobs: list[Any]) -> Statement | None:
-    """The statement for plain jobs that differ only in payload, if that is what these are."""
-    if not jobs or not isinstance(jobs[0], dict) or not jobs[0].keys() <= _SHARED_BY_A_BATCH or current_trace():
-        return None
-    template = {**jobs[0], "payload": None}
-    payloads = []
+def _plain_jobs(jobs: list[Any]) -> Statement | None:
+    """The statement for plain jobs that have only a few shapes between them, if that is what these are."""
+    places: dict[object, int] = {}
+    variants: list[dict[str, object]] = []
+    choices, payloads = [], []
     try:
         for job in jobs:
-            payload = template["payload"] = job.get("payload", NO_PAYLOAD)
-            if job != template and {**job, "payload": payload} != template:
-                return None
-            payloads.append(codec.encode(payload))
-    except (AttributeError, DrydockError):
+            shape = {**job}
+            payloads.append(codec.encode(shape.pop("payload", NO_PAYLOAD)))
+            choices.append(places.setdefault(tuple(shape.items()), len(places)))
+            if len(variants) < len(places):
+                if len(places) > _MOST_VARIANTS or not shape.keys() <= _SHARED_BY_A_BATCH:
+                    return None
+                variants.append(shape)
+        specs = read_forest(variants, None)
+    except (TypeError, DrydockError):
         # The careful way names the job.
         return None
-    first = read_spec(jobs[0], "jobs[0].")
-    shared = {name: getattr(first, name) for name in ("kind", "queue", "priority", "run_at", "max_attempts")}
-    text, params, _ = invoke("enqueue_batch", payloads=None, **shared)
-    return Statement(text, (_bounded(b"[%b]" % b",".join(payloads)), *params[1:]))
+    chosen = f"{{{msgspec.json.encode(choices)[1:-1].decode()}}}" if len(specs) > 1 else None
+    params = (msgspec.json.encode(specs).decode(), chosen, _bounded(b"[%b]" % b",".join(payloads)))
+    return Statement("select drydock.enqueue_variants($1, $2, $3)", params) if specs else None
 
 
 def _any_jobs(specs: list[Spec]) -> Statement:
