@@ -78,3 +78,14 @@ def test_limits_hold_inside_a_shard(q, shard):
     assert q.claim(worker) == []
     q.complete([job])
     assert q.claim_ids(worker) == [second]
+
+
+def test_a_shard_that_waits_for_a_limit_holds_up_no_other(q):
+    q.call("declare_concurrency_limit", "shut", 0)
+    blocked, free = (q.call("create_shard", "default", "2000-01-01", "2100-01-01") for _ in range(2))
+    q.call("schedule_in_shard", blocked, '{"kind": "k", "concurrency_key": "shut"}')
+    job = q.call("schedule_in_shard", free, '{"kind": "k"}')
+    worker = q.worker()
+    assert q.claim_ids(worker, 1) == [job]
+    q.call("declare_concurrency_limit", "shut", 1)
+    assert len(q.claim(worker, 1)) == 1

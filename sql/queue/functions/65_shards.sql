@@ -163,6 +163,18 @@ begin
 end $$;
 comment on function drydock.remove_from_shard is 'Cancels an unfinished job of a shard. False if it has no such job.';
 
+create or replace function drydock._meets_shut_gate(job_id bigint, worker uuid, lanes drydock.lane[]) returns boolean
+language plpgsql as $$
+begin
+    return exists (
+        select from drydock.live_job j, drydock._gate_rooms(array_remove(array[
+            'c:' || j.concurrency_key, 'r:' || j.rate_key, case when j.crashes >= 2 then 'alone' end,
+            'f:' || drydock._fairness_key(j.queue, j.payload, drydock._fairness_paths(lanes) ->> j.queue)
+        ], null), worker, clock_timestamp()) r
+        where j.id = job_id and r.room < case when r.burst is null then 1 else least(coalesce(j.rate_cost, 1), r.burst) end);
+end $$;
+comment on function drydock._meets_shut_gate is 'Whether a limit would refuse this job now. Only a guess, since it takes no lock.';
+
 create or replace function drydock._pick_from_shards(
     worker drydock.worker, lanes drydock.lane[], queues text[], wanted integer, out ids bigint[], out next_due timestamptz
 )
@@ -177,13 +189,14 @@ begin
     end if;
     next_due := null;
     for candidate in
-        select s.id, s.owner, s.token, s.lease_expires_at, mine.kinds, (
-            select j.run_at from drydock.live_job j where j.shard_id = s.id and j.token is null and j.kind = any(mine.kinds)
-            order by j.run_at limit 1) as due
+        select s.id, s.owner, s.token, s.lease_expires_at, mine.kinds, first.id as first_job, first.run_at as due
         from drydock.shard s, lateral (
             -- A canary leaves shards to the unrestricted side, since an owner takes all of a shard's jobs.
             select array(select l.kind from unnest(lanes) l where l.queue = s.queue and (l.low is null or l.high > 1)) as kinds
-        ) mine
+        ) mine left join lateral (
+            select j.id, j.run_at from drydock.live_job j where j.shard_id = s.id and j.token is null and j.kind = any(mine.kinds)
+            order by j.run_at, j.id limit 1
+        ) first on true
         where s.queue = any(queues) order by due
     loop
         if candidate.due > at then
@@ -192,7 +205,12 @@ begin
         if candidate.due <= at then
             if candidate.owner <> worker.id and candidate.lease_expires_at > at then
                 next_due := least(next_due, candidate.lease_expires_at);
-            elsif coalesce(cardinality(ids), 0) < wanted and drydock._own_shard(candidate.id, worker) is not null then
+            elsif cardinality(ids) >= wanted then
+                continue;
+            elsif drydock._meets_shut_gate(candidate.first_job, worker.id, lanes) then
+                -- This shard waits, in due order. Picking its jobs anyway would leave no room for other shards' jobs.
+                next_due := least(next_due, at + interval '50 milliseconds');
+            elsif drydock._own_shard(candidate.id, worker) is not null then
                 ids := ids || array(
                     select j.id from drydock.live_job j
                     where j.shard_id = candidate.id and j.token is null and j.kind = any(candidate.kinds) and j.run_at <= at
