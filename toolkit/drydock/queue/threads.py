@@ -47,22 +47,24 @@ def stop_signals(handle: Callable[[signal.Signals], None]) -> Iterator[bool]:
     if threading.current_thread() is not threading.main_thread():
         yield False
         return
-    owner = os.getpid()
-
-    def on_signal(number: int, _frame: object) -> None:
-        if os.getpid() == owner:
-            handle(signal.Signals(number))
-        else:
-            # A process that a handler forked has inherited this, and must stay as easy to end as any other.
-            signal.signal(number, signal.SIG_DFL)
-            signal.raise_signal(number)
-
     numbers = [signal.SIGTERM, signal.SIGINT]
     if signal.getsignal(signal.SIGHUP) == signal.SIG_DFL:
         numbers.append(signal.SIGHUP)
-    previous = [signal.signal(number, on_signal) for number in numbers]
+    previous = [signal.signal(number, lambda received, _: handle(signal.Signals(received))) for number in numbers]
+    _taken[:] = numbers
     try:
         yield True
     finally:
+        _taken.clear()
         for number, handler in zip(numbers, previous, strict=True):
             signal.signal(number, handler)
+
+
+def _give_up_signals() -> None:
+    """A process that a handler forks must stay as easy to end as any other."""
+    while _taken:
+        signal.signal(_taken.pop(), signal.SIG_DFL)
+
+
+_taken: list[signal.Signals] = []
+os.register_at_fork(after_in_child=_give_up_signals)
