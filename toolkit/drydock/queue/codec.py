@@ -82,6 +82,8 @@ def _checked(value: Any, path: _Path, declared: bool) -> object:
         return [_checked(item, (*path, index), declared) for index, item in enumerate(value)]
     if isinstance(value, dict):
         return {_checked_key(key, path): _checked(item, (*path, key), declared) for key, item in value.items()}
+    if hasattr(value, "model_dump") and not isinstance(value, type):  # a pydantic model
+        return _checked(value.model_dump(mode="json", by_alias=True), path, declared=True)
     if isinstance(value, msgspec.Struct) or (dataclasses.is_dataclass(value) and not isinstance(value, type)):
         try:
             fields = msgspec.to_builtins(value, str_keys=True)
