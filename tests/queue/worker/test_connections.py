@@ -79,6 +79,30 @@ def test_after_a_fault_outcomes_are_recorded_and_notifications_return(app, serve
     assert jobs.history(held) == ["completed"]
 
 
+def test_a_worker_that_is_cut_off_for_a_lease_stops_its_handlers(app, serve, jobs, dsn):
+    started, reasons = threading.Event(), []
+
+    @app.job("long")
+    async def long(job):
+        if not reasons:
+            try:
+                started.set()
+                await asyncio.Event().wait()
+            finally:
+                reasons.append(job.stop_reason)
+
+    job_id = jobs.add("long", max_attempts=1)
+    with Proxy(dsn) as proxy:
+        worker = serve(app, dsn=proxy.dsn, lease=1.5)
+        assert started.wait(60)
+        proxy.stall()
+        assert wait_until(lambda: reasons) == ["lost"]
+        proxy.heal()
+        proxy.cut()
+        jobs.wait_for(job_id, "completed")
+        worker.stop()
+
+
 def test_a_claim_whose_reply_is_lost_is_given_back_at_no_cost(app, serve, jobs, conn, dsn):
     app.job("a")(lambda job: job.attempt)
     conn.execute("""

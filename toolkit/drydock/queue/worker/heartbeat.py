@@ -26,6 +26,7 @@ class Heartbeat:
     def __init__(self, parts: Parts, listener: Listener, on_state: Callable[[str], None]) -> None:
         self._parts, self._listener, self._on_state = parts, listener, on_state
         self._link = parts.heartbeat_link
+        self._is_failing = False
 
     def register(self, link: Link) -> None:
         parts, who = self._parts, self._parts.identity
@@ -43,9 +44,11 @@ class Heartbeat:
             except IncompatibleSchemaError:
                 raise
             except DrydockError as error:
+                self._is_failing = True
                 if not parts.closed.is_set():
                     parts.closed.wait(trouble.pause_after(error))
                 continue
+            self._is_failing = False
             trouble.over()
             parts.beat_now.wait(began + parts.settings.heartbeat_interval - monotonic())
             # A handler may call touch() in a tight loop.
@@ -72,6 +75,14 @@ class Heartbeat:
             return
         # Exiting while the function is disabled would only have systemd or Kubernetes start the same code again.
         self._on_state(RETIRED_AND_FENCED if state == "retired" and not enabled else state)
+
+    def stop_lapsed_handlers(self, now: float) -> None:
+        """A worker that is cut off hears nothing, but by now another may have its jobs. For the main thread."""
+        parts = self._parts
+        for job in parts.runner.running if self._is_failing else ():
+            is_lapsed = now - max(parts.beat_at, job.batch.claimed_at) > parts.settings.lease
+            if is_lapsed and not job.in_transaction:
+                self._heed(job, "lost", is_running=True)
 
     def _heed(self, job: Claim, answer: str, is_running: bool) -> None:
         if answer == "held":

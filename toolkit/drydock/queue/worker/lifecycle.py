@@ -205,6 +205,7 @@ class _Life:
             if (now := monotonic()) >= deadline():
                 return False
             self._parts.runner.watch(now)
+            self._heartbeat.stop_lapsed_handlers(now)
             if self._parts.runner.runaways and not self._departure.error:
                 self._departure.fail(
                     DrydockError("A handler ignored its timeout: its job is dead, and this worker left.")
