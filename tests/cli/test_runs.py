@@ -1,8 +1,12 @@
 import json
+import sys
 
 import pytest
 
-from tests.support.runs import SqlWorker, is_enabled, set_enabled, write_runbook
+from drydock import engine
+from drydock.cli.run import connection_words
+from drydock.engine.history import History
+from tests.support.runs import SqlWorker, Watcher, is_enabled, set_enabled, write_runbook
 
 ROLLOUT = ("run", "update-workers", "-p", "function=emails", "-p", "version=v2")
 
@@ -100,3 +104,24 @@ def test_run_lints_first(cli, conn, worker, tmp_path):
     assert "book.yaml:3: Step set_enabled changes" in cli("lint", runbook, expect=1).stdout
     assert "book.yaml:3" in cli("run", runbook, "--yes", expect=2).stderr
     assert is_enabled(conn)
+
+
+@pytest.mark.parametrize("password", ["password='two hunter2'", "password = hunter2", "password=$hunter2"])
+def test_the_next_commands_name_the_database_without_its_password(password):
+    shown = connection_words(f"host=db {password}", None)
+    assert "hunter2" not in shown
+    assert "host=db" in shown
+
+
+def test_a_refusal_says_that_its_commands_need_the_same_environment(cli, dsn, tmp_path):
+    (tmp_path / "drydock.yaml").write_text("environments: {production: {dsn_env: DRYDOCK_DSN}}")
+    runbook = write_runbook(tmp_path, "steps: [shell: 'false']")
+    assert not engine.run(runbook, operator=Watcher(), dsn=dsn).ok
+    assert "--env production" in cli("run", runbook, "--env", "production", "--yes", expect=3).output
+
+
+def test_a_run_goes_on_when_the_reader_of_its_output_has_gone(cli, dsn, conn, tmp_path):
+    runbook = write_runbook(tmp_path, "steps: [shell: 'until test -e gone; do sleep 0.02; done; echo more']")
+    command = f"{sys.executable} -m drydock run {runbook} --yes | (grep -q Executing; exec <&-; touch gone)"
+    cli.spawn(["sh", "-c", command]).wait()
+    assert History(conn).run(1).status == "succeeded"

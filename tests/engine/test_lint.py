@@ -101,6 +101,18 @@ MISTAKES = {
     "no fence": (without("fence"), 12, "no fence and no replacement"),
     "no drain": (without("drain"), 17, "deploys before the drain"),
     "text as a command": (PLAIN.replace('"{{ deploy }}"', '"{{ version }}"'), 20, "stands where a command does"),
+    "text as a second command": (PLAIN + '  - shell: "cd /\\n{{ version }} x"', 27, "stands where a command does"),
+    "text after a pipe": (PLAIN + "  - shell: echo | {{ version }}", 27, "stands where a command does"),
+    "text in $()": (PLAIN + '  - shell: echo "$({{ version }})"', 27, "stands where a command does"),
+    "text for sh -c": (PLAIN + '  - shell: sudo sh -c "{{ version }}"', 27, "stands where a command does"),
+    "half a condition": (PLAIN + '  - {shell: "true", when: "{{ version }} == 1"}', 27, "one expression"),
+    "restore that may be skipped": (
+        PLAIN.replace("id: restore", "id: restore\n    when: steps.deploy.output"),
+        12,
+        "no later step restores it",
+    ),
+    "vacuum in SQL": (PLAIN + "  - sql: vacuum analyze jobs", 27, "cannot run in a transaction"),
+    "concurrently in SQL": (PLAIN + "  - sql: reindex index concurrently i", 27, "cannot run in a transaction"),
     "here-document": (PLAIN + '  - shell: "cat <<E\\n{{ version }}\\nE"', 27, "cannot stand in a here-document"),
     "quoted in SQL": (PLAIN + "  - sql: select '{{ version }}'", 27, "inside quotes"),
     "name in SQL": (PLAIN + "  - sql: delete from {{ version }}", 27, "not for a name"),
@@ -125,3 +137,14 @@ def test_a_mistake_is_reported_with_its_line_and_remedy(problems_of, text, line,
     found = problems_of(text)
     assert [problem.line for problem in found if words in str(problem)] == [line], found
     assert all(problem.remedy for problem in found)
+
+
+@pytest.mark.parametrize(
+    "step",
+    ['shell: echo "done; {{ version }} && {{ version }}"', 'shell: "echo \\\\\\n  {{ version }}"',
+     "shell: echo $(date) {{ version }} 2>&1 {{ version }}", "shell: V={{ version }} make",
+     "shell: echo then {{ version }}",
+     "sql: analyze jobs; reindex index i; refresh materialized view concurrently v"],
+)  # fmt: skip
+def test_a_sound_step_is_not_refused(problems_of, step):
+    assert problems_of(f"{PLAIN}  - {step}") == []

@@ -1,13 +1,25 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from psycopg.conninfo import make_conninfo
 
 from drydock import engine
+from drydock.checks.verify import verify
 from drydock.db.connect import connect
 from drydock.db.errors import InvalidInputError, SubjectHeldError
 from drydock.engine import events
 from drydock.engine.history import History
-from tests.support.runs import SqlWorker, Watcher, enqueue, is_enabled, replacement_when, retired_versions, set_enabled
+from drydock.engine.session import Session
+from tests.support.runs import (
+    SqlWorker,
+    Watcher,
+    enqueue,
+    is_enabled,
+    replacement_when,
+    retired_versions,
+    set_enabled,
+    write_runbook,
+)
 from tests.support.waiting import scalar, wait_until, wait_until_blocked_by
 
 
@@ -195,3 +207,39 @@ def test_a_job_claimed_while_the_fence_was_briefly_down_stops_the_deploy(rollout
 
     outcome = rollout.run(Watcher(before={"deploy": slip_through}))
     assert ("1 job still running" in outcome.failure.message, rollout.deploys) == (True, 0)
+
+
+def test_a_function_can_be_fenced_and_restored_twice(run, conn, tmp_path):
+    SqlWorker(conn)
+    look = "sql: insert into seen select enabled from drydock.worker_functions"
+    fenced = f"steps: [record: emails, set_enabled: {{function: emails, value: false}}, {look}, restore: record]"
+    write_runbook(tmp_path, fenced, name="part")
+    conn.execute("create table seen (enabled boolean)")
+    body = f"""
+        steps:
+          - {{id: one, include: part.yaml}}
+          - {{id: two, include: part.yaml}}
+          - {{id: between, {look}}}
+          - record: emails
+          - set_enabled: {{function: emails, value: false}}
+          - {{id: nested, include: part.yaml}}
+          - {{id: still, {look}}}
+          - restore: record
+    """
+    assert run(body).ok
+    assert (scalar(conn, "select array_agg(enabled) from seen"), is_enabled(conn)) == (
+        [False, False, True, False, False],
+        True,
+    )
+
+
+def test_an_operator_role_can_run_abort_and_verify_under_strict_isolation(rollout, dsn, conn):
+    role = f"{conn.info.dbname}_operator"
+    conn.execute(f"create role {role}")
+    conn.execute("select drydock.grant_access(%s, 'operator')", [role])
+    rollout.dsn = make_conninfo(dsn, options=f"-c role={role} -c default_transaction_isolation=serializable")
+    assert not rollout.run(deploy="false").ok
+    assert rollout.abort().ok
+    assert rollout.run().ok
+    with Session(rollout.dsn) as session:
+        assert [finding for finding in verify(session) if finding.fails] == []

@@ -2,6 +2,7 @@
 
 import shlex
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Self
 
@@ -66,6 +67,11 @@ class ConsoleOperator(Operator):
         self._view.rest()
 
     def notify(self, event: events.Event) -> None:
+        # Rich exits once its reader has gone, as after `| head`. That is no reason to leave a fence up.
+        with suppress(SystemExit):
+            self._draw(event)
+
+    def _draw(self, event: events.Event) -> None:
         match event:
             case events.RunBegan():
                 self._view.width = max(map(len, (*event.step_ids, "abort")))

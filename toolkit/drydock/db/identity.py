@@ -6,4 +6,12 @@ import socket
 
 
 def current_actor() -> str:
-    return os.environ.get("DRYDOCK_ACTOR") or f"{getpass.getuser()}@{socket.gethostname()}"
+    return os.environ.get("DRYDOCK_ACTOR") or f"{_user()}@{socket.gethostname()}"
+
+
+def _user() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):
+        # Containers often run as a number that has no name.
+        return f"uid {os.getuid()}"

@@ -1,12 +1,13 @@
 """Checks again, just before a step that depends on them, that the run's fences are up and its drains still hold."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from drydock.engine.actions.base import Action, Checking, Role
-from drydock.engine.actions.state import check_values, is_within, spell
+from drydock.engine.actions.state import check_values, spell
 from drydock.engine.context import StepContext, StepFailure
 from drydock.engine.events import Notice
+from drydock.engine.fences import Fences
 from drydock.engine.settings import ConflictError
 from drydock.phrases import sentence
 from drydock.targets.model import Check, Setting, Value
@@ -17,13 +18,13 @@ Done = tuple[str, Action]
 
 @dataclass
 class _Standing:
-    fences: dict[Setting, Value] = field(default_factory=dict)
-    steps: list[Done] = field(default_factory=list)
+    fences: dict[Setting, Value]
+    steps: list[Done]
     """The fences, deprecations and drains that would have to be done again."""
 
 
 def require_fences_hold(ctx: StepContext, done: Sequence[Done]) -> None:
-    standing = _standing(ctx, done)
+    standing = _standing(done)
     if not standing.fences:
         return
     with ctx.session.reading():
@@ -33,8 +34,8 @@ def require_fences_hold(ctx: StepContext, done: Sequence[Done]) -> None:
 
 def require_no_bypass(ctx: StepContext, done: Sequence[Done], step: Done) -> None:
     """Before a step that takes a fence down, on a target where a worker can get past one."""
-    standing = _standing(ctx, done)
-    lifted = standing.fences.keys() - _standing(ctx, [*done, step]).fences.keys()
+    standing = _standing(done)
+    lifted = standing.fences.keys() - _standing([*done, step]).fences.keys()
     functions = sorted(setting.name for setting in lifted if setting.field == "enabled")
     drains = {step_id for step_id, action in standing.steps if action.role is Role.DRAIN}
     ends = [record.finished_at for record in ctx.done_steps("drain") if record.id in drains and record.finished_at]
@@ -57,7 +58,7 @@ def _require(ctx: StepContext, standing: _Standing, checks: Sequence[Check | Non
 
 def put_fences_back(ctx: StepContext, done: Sequence[Done]) -> None:
     """For an undo, which a later step's restore, or someone else, may have left without them."""
-    standing = _standing(ctx, done)
+    standing = _standing(done)
     try:
         lifted = ctx.settings.write(standing.fences, f"to undo {ctx.step_id}")
     except ConflictError as error:
@@ -69,17 +70,13 @@ def put_fences_back(ctx: StepContext, done: Sequence[Done]) -> None:
             action.await_pass(ctx)
 
 
-def _standing(ctx: StepContext, done: Sequence[Done]) -> _Standing:
-    recorded = ctx.recorded()
-    standing = _Standing()
+def _standing(done: Sequence[Done]) -> _Standing:
+    fences = Fences()
+    steps: list[Done] = []
     for step_id, action in done:
-        raised = {setting: value for setting, value in action.writes().items() if setting.blocks_claims(value)}
-        source = action.restores()
-        lifted = {s for s in standing.fences if source and is_within(recorded[s].recorded_by, source)}
-        lifted |= action.writes().keys() & standing.fences.keys() - raised.keys()
-        standing.fences = {s: value for s, value in standing.fences.items() if s not in lifted} | raised
-        freed = {setting.subject for setting in lifted}
-        standing.steps = [each for each in standing.steps if freed.isdisjoint(each[1].subjects())]
-        if raised or (standing.fences and action.role in (Role.DEPRECATE, Role.DRAIN)):
-            standing.steps.append((step_id, action))
-    return standing
+        were_up = fences.up
+        freed = {setting.subject for setting in fences.follow(step_id, action) if setting in were_up}
+        steps = [each for each in steps if freed.isdisjoint(each[1].subjects())]
+        if fences.up.keys() & action.writes().keys() or (fences.up and action.role in (Role.DEPRECATE, Role.DRAIN)):
+            steps.append((step_id, action))
+    return _Standing(fences.up, steps)

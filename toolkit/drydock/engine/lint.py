@@ -8,6 +8,7 @@ from typing import Any
 from drydock.db.errors import InvalidInputError
 from drydock.engine.actions.base import Action, Role
 from drydock.engine.actions.state import is_within
+from drydock.engine.fences import Fences
 from drydock.engine.loader import load_runbook
 from drydock.engine.model import Param, Runbook
 from drydock.engine.params import convert, resolve_params
@@ -67,6 +68,14 @@ class _Step:
     def problem(self, message: str, remedy: str) -> Problem:
         return self.planned.step.place.problem(f"Step {self.planned.id} {message}", remedy)
 
+    def is_as_certain_as(self, earlier: "_Step") -> bool:
+        """Whether a run that has done the earlier step cannot succeed without doing this one."""
+        return self.planned.step.on_failure != "warn" and self._open_conditions() <= earlier._open_conditions()
+
+    def _open_conditions(self) -> set[tuple[str, str]]:
+        conditions = self.planned.conditions
+        return {(c.prefix, e.source) for c in conditions for e in c.template.expressions if "steps" in e.names}
+
     def switches(self) -> Iterator[tuple[Setting, Value]]:
         return ((s, value) for s, value in self.action.writes().items() if s.field in ("enabled", "paused"))
 
@@ -81,22 +90,28 @@ def _unrecorded_changes(runbook: Runbook, steps: list[_Step]) -> Iterator[Proble
 
 
 def _restores(runbook: Runbook, steps: list[_Step]) -> Iterator[Problem]:
-    recorders: dict[Setting, str] = {}
-    for step, fences in _with_fences(steps):
-        recorders = dict.fromkeys(step.action.records(), step.planned.id) | recorders
+    fences = Fences()
+    left: dict[Setting, _Step] = {}
+    for step in steps:
         source = step.action.restores()
         if source and not any(is_within(s.planned.id, source) and _can_be_restored(s.action) for s in steps):
             yield step.problem(f"restores from {source}, which records nothing.", "Name a record step.")
         for setting, value in step.switches():
-            if setting in fences and setting in recorders and not setting.blocks_claims(value):
+            if setting.blocks_claims(value):
+                left[setting] = step
+            elif setting in fences.up:
                 yield step.problem(
                     f"puts {setting} back to a fixed value, though it may have been found otherwise.",
-                    f"Use restore: {{from: {recorders[setting]}}}.",
+                    f"Use restore: {{from: {fences.recorders[setting][-1]}}}.",
                 )
-    for setting, step in ({} if runbook.leaves_changes else _fences_after(steps)).items():
+        for setting in fences.follow(step.planned.id, step.action) & left.keys():
+            if step.is_as_certain_as(left[setting]):
+                del left[setting]
+    for setting, step in ({} if runbook.leaves_changes else left).items():
         yield step.problem(
-            f"leaves {setting} {setting.spell(step.action.writes()[setting])}, and no later step restores it.",
-            f"Add restore: {{from: {recorders.get(setting, 'RECORD')}}}, or say leaves_changes: true at the top.",
+            f"leaves {setting} {setting.spell(step.action.writes()[setting])}, and no later step restores it for sure.",
+            f"Add restore: {{from: {fences.recorders[setting][-1]}}}, with no when or on_failure of its own, "
+            "or say leaves_changes: true at the top.",
         )
 
 
@@ -106,11 +121,13 @@ def _can_be_restored(action: Action) -> bool:
 
 def _unreplaced_deprecations(runbook: Runbook, steps: list[_Step]) -> Iterator[Problem]:
     replaced: set[str] = set()
-    for step, fences in _with_fences(steps):
+    fences = Fences()
+    for step in steps:
+        fences.follow(step.planned.id, step.action)
         if step.action.role in (Role.CONFIRM, Role.RETIRE):
             replaced.update(step.action.subjects())
         if step.action.role is Role.DEPRECATE:
-            fenced = {setting.subject for setting in fences}
+            fenced = {setting.subject for setting in fences.up}
             for subject in set(step.action.subjects()) - fenced - replaced:
                 yield step.problem(
                     f"deprecates the workers of {subject} with no fence and no replacement, so old code restarts.",
@@ -135,24 +152,3 @@ def _early_deploys(runbook: Runbook, steps: list[_Step]) -> Iterator[Problem]:
                     "deploys before the drain, while old code may still be running jobs.",
                     "Put a drain step before it, or say versions_overlap: true at the top.",
                 )
-
-
-def _with_fences(steps: list[_Step]) -> Iterator[tuple[_Step, dict[Setting, _Step]]]:
-    """Each step, with the fences and pauses that are up when it starts."""
-    return ((step, _fences_after(steps[:index])) for index, step in enumerate(steps))
-
-
-def _fences_after(steps: list[_Step]) -> dict[Setting, _Step]:
-    fences: dict[Setting, _Step] = {}
-    recorders: dict[Setting, str] = {}
-    for step in steps:
-        for setting in (*step.action.records(), *step.action.writes()):
-            recorders.setdefault(setting, step.planned.id)
-        for setting, value in step.switches():
-            if setting.blocks_claims(value):
-                fences[setting] = step
-            else:
-                fences.pop(setting, None)
-        if source := step.action.restores():
-            fences = {setting: by for setting, by in fences.items() if not is_within(recorders[setting], source)}
-    return fences

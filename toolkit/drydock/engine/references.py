@@ -1,6 +1,5 @@
 """Checks that a runbook's expressions parse, name what exists, and stand where a value can."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -97,14 +96,12 @@ class _StepCheck:
         return param is not None and param.type == "command"
 
     def _check_programs(self, template: Template) -> None:
-        before = ""
-        for piece in template.pieces:
-            in_program_position = re.search(r"(^|&&|\|\||; |\beval|\b(ba)?sh -c)\s*[\"']?$", before[-200:])
-            if isinstance(piece, Expression) and in_program_position and not self._is_command(piece):
+        for program in Command(template).programs():
+            if not self._is_command(program):
                 raise InvalidInputError(
-                    f"{piece} stands where a command does.", "Only a parameter of type command can; give it that type."
+                    f"{program} stands where a command does.",
+                    "Only a parameter of type command can; give it that type.",
                 )
-            before += str(piece)
 
     def _check_include(self, included: Runbook) -> None:
         given = self._step.arguments.get("params") or Block(self._step.place)

@@ -5,16 +5,17 @@ A value travels in an environment variable, and the script only names that varia
 
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from drydock.db.errors import InvalidInputError
-from drydock.engine.templates import Scope, Template, UnavailableError
+from drydock.engine.templates import Expression, Scope, Template, UnavailableError
 from drydock.engine.values import CommandText, as_text, to_text
 
 _TOKEN = re.compile(r"\$\(\(|\$\(|\$\{|\$'|<<|.", re.DOTALL)
 _CLOSERS = {'"': '"', "'": "'", "$'": "'", "`": "`", "$(": ")", "(": ")", "${": "}", "$((": ")", "#": "\n"}
+_BEFORE_A_PROGRAM = re.compile(r"""(^ ?((if|then|else|do|while|until|exec|!|\{) )*|\b(eval|(ba)?sh -c) )["']?$""")
 _NO_PLACE_FOR_A_VALUE = {
     "<<": "a here-document",
     "`": "backquotes",
@@ -31,10 +32,17 @@ class _Quoting:
         self._open: list[str] = []
         self._previous = " "
         self._escaped = False
+        self._command = ""
+        """The end of the simple command that is being read."""
+
+    @property
+    def expects_program(self) -> bool:
+        return bool(_BEFORE_A_PROGRAM.search(re.sub(r"\s+", " ", self._command)))
 
     def read(self, script: str) -> None:
         for token in _TOKEN.findall(script):
             inside = self._open[-1] if self._open else ""
+            self._command = "" if self._starts_command(token, inside) else self._command[-100:] + token
             if self._escaped:
                 self._escaped = False
             elif token == "\\" and inside not in ("'", "#"):
@@ -44,6 +52,13 @@ class _Quoting:
             elif self._opens(token, inside):
                 self._open += [token, "("] if token == "$((" else [token]
             self._previous = token
+
+    def _starts_command(self, token: str, inside: str) -> bool:
+        if self._escaped or inside in ("'", "$'", "<<", "${", "$(("):
+            return False
+        if inside in ('"', "#"):
+            return token == ("$(" if inside == '"' else "\n")
+        return token in ("\n", ";", "&", "|", "(", "$(") and self._previous != ">"
 
     def _opens(self, token: str, inside: str) -> bool:
         if inside in ("'", "$'", "#", "<<"):
@@ -93,6 +108,14 @@ class Command:
     def __str__(self) -> str:
         """The same command as a person would type it."""
         return self.spell(shlex.quote, leave_unavailable=True).strip()
+
+    def programs(self) -> Iterator[Expression]:
+        """The expressions that stand where the shell looks for a command."""
+        quoting = _Quoting()
+        for piece in self.template.pieces:
+            if isinstance(piece, Expression) and quoting.expects_program:
+                yield piece
+            quoting.read(piece if isinstance(piece, str) else "value")
 
     def spell(self, quote_word: Callable[[str], str], *, leave_unavailable: bool = False) -> str:
         quoting = _Quoting()

@@ -62,7 +62,13 @@ class Sql:
             raise InvalidInputError(f"The SQL does not parse: {error}.", remedy) from None
         if not statements:
             raise InvalidInputError("The SQL has no statement.", "Write one.")
-        if any(parsed.stmt.HasField("transaction_stmt") for parsed in postgast.parse(whole).stmts):
+        parsed = [each.stmt for each in postgast.parse(whole).stmts]
+        if any(map(_refuses_a_transaction, parsed)):
+            raise InvalidInputError(
+                "The SQL has a statement that cannot run in a transaction, and a step is one.",
+                "Put it in a migration, or run it with psql in a shell step.",
+            )
+        if any(statement.HasField("transaction_stmt") for statement in parsed):
             raise InvalidInputError(
                 "The SQL begins or ends a transaction.", "Leave that out: a step commits with its journal entry."
             )
@@ -82,6 +88,13 @@ class Sql:
                 "Values are bound, so write name = {{ name }} without quotes, and join text with ||.",
             )
         return bound
+
+
+def _refuses_a_transaction(statement: Any) -> bool:
+    """The usual ones. PostgreSQL refuses the others when they are run."""
+    reindexes = any(option.def_elem.defname == "concurrently" for option in statement.reindex_stmt.params)
+    concurrent = reindexes or statement.index_stmt.concurrent or statement.drop_stmt.concurrent
+    return bool(concurrent or statement.vacuum_stmt.is_vacuumcmd)
 
 
 def _adapted(value: Any) -> Any:

@@ -165,4 +165,9 @@ def parse_template(source: str) -> Template:
 
 def parse_condition(source: str) -> Template:
     """A condition may leave out the braces."""
-    return parse_template(source.strip()) if "{{" in source else Template((parse_expression(source),))
+    template = parse_template(source.strip()) if "{{" in source else Template((parse_expression(source),))
+    if len(template.pieces) > 1:
+        raise InvalidInputError(
+            "A condition must be one expression, and this is text, which is always true.", "Leave out the braces."
+        )
+    return template

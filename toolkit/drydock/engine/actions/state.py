@@ -82,6 +82,9 @@ class Record(DatabaseAction):
 
     def apply(self, ctx: StepContext) -> Result:
         found = ctx.settings.record(self.records())
+        # An earlier step may have recorded them, and the run may have changed them since.
+        recorded = ctx.recorded()
+        ctx.remember(at_original=[str(setting) for setting in found if not recorded[setting].is_changed])
         output = {field: {s.name: v for s, v in found.items() if s.field == field} for field in ("enabled", "paused")}
         return Result(sentence(spell(found, "was found")), output)
 
@@ -187,4 +190,6 @@ class Restore(DatabaseAction):
         return check_values(ctx, {each.setting: each.original for each in self._recorded(ctx) if not each.released})
 
     def _recorded(self, ctx: Context) -> list[Recorded]:
-        return [each for each in ctx.recorded().values() if is_within(each.recorded_by, self.from_)]
+        sources = (step for step in ctx.done_steps("record") if is_within(step.id, self.from_))
+        named = {setting for step in sources for setting in step.memo["at_original"]}
+        return [r for r in ctx.recorded().values() if is_within(r.recorded_by, self.from_) or str(r.setting) in named]
