@@ -17,7 +17,7 @@ from tests.support.waiting import scalar, wait_until
 
 
 def rollout(fleet, operator, runbook="update-workers", **options):
-    params = {"function": "emails", "version": "v2", "deploy": f"sh {fleet.site.write_ship_script()} v2"}
+    params = {"function": "emails", "version": "v2", "deploy": fleet.deploy_command()}
     outcome = engine.run(runbook, params, operator=operator, dsn=fleet.dsn, **options)
     assert outcome.ok, outcome
     return outcome

@@ -7,9 +7,10 @@ from typing import Annotated
 import typer
 
 from drydock.checks.fleet.nursery import open_nursery
+from drydock.checks.fleet.site import Shape
 from drydock.checks.junit import write_junit
 from drydock.checks.rehearsal.report import Replay, as_cases, as_data
-from drydock.checks.rehearsal.script import write_script
+from drydock.checks.rehearsal.script import script_for
 from drydock.checks.rehearsal.stage import PRELOAD, Extent, Stage, find_cell, read_setup
 from drydock.cli.options import Json, Params, TargetName
 from drydock.cli.output import err, out, print_json, say
@@ -53,13 +54,11 @@ def rehearse(
     """
     given = parse_assignments(param or [])
     loaded = _load([*(runbooks or []), *(shipped_runbooks() if shipped else [])], given)
+    sample = Shape(tuple(function or Shape.functions), tuple(queue or Shape.queues), app=app)
     scripts = [
-        write_script(
-            book, {name: given[name] for name in given if name in book.params},
-            target=target, app=app, functions=function or (), queues=queue or (),
-        )
+        script_for(book, {name: given[name] for name in given if name in book.params}, target=target, sample=sample)
         for book in loaded.values()
-    ]  # fmt: skip
+    ]
     extent = Extent(quick, cell, parse_duration(patience).total_seconds(), jobs)
     for script in scripts if cell else ():
         find_cell(script, cell or "")

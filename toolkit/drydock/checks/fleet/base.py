@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import shlex
 import tempfile
 import threading
 import time
@@ -48,6 +49,7 @@ class Fleet(ABC):
         self._conn: Connection | None = None
         self._holds: dict[Lane, tuple[Path, JobId]] = {}
         self._traffic = ExitStack()
+        self._is_producing = True
 
     @classmethod
     @abstractmethod
@@ -108,7 +110,18 @@ class Fleet(ABC):
         self.record.add(*(Entry("enqueued", job, function=lane[0]) for job in jobs))
         return jobs
 
+    def deploy_command(self, version: str | None = None) -> str:
+        """A real command, for a runbook's `deploy`, that gives every function this version, by default `shape.new`."""
+        return shlex.join(["sh", str(self.site.write_ship_script()), version or self.shape.new])
+
+    def leave_work_waiting(self) -> None:
+        """So that there is something to lose behind a fence, however briefly it has been up."""
+        for lane in self.lanes if self._is_producing else ():
+            if not (self.is_served(lane, self.shape.old) or self.is_served(lane, self.site.deployed(lane[0]))):
+                self.enqueue(lane, {})
+
     def stop_traffic(self) -> None:
+        self._is_producing = False
         self._traffic.close()
 
     def hold_jobs(self, functions: Collection[str]) -> None:
@@ -123,13 +136,11 @@ class Fleet(ABC):
         released = [self._holds.pop(lane) for lane in lanes]
         for hold, _ in released:
             hold.unlink()
-        started = [job for _, job in released if self.record.has("started", job)]
-        self.wait_until(lambda: all(self.record.has("finished", job) for job in started), "held jobs to finish")
+        self.wait_until(lambda: not any(self.record.is_running(job) for _, job in released), "held jobs to finish")
 
     def tempt_old_code(self, function: str) -> None:
         """If old code of the function can claim at all, return only once it has."""
-        entries = self.record.entries()
-        since = len(entries)
+        since = len(self.record.entries())
 
         def has_claimed_or_cannot() -> bool:
             recent = self.record.entries()[since:]

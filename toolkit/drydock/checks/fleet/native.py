@@ -53,7 +53,7 @@ class NativeFleet(Fleet):
         install(dsn)
 
     def launch(self) -> None:
-        self._strays: dict[str, Forked] = {}
+        self._strays: list[Forked] = []
         self.supervisors: dict[str, Forked] = {}
         for function in self.shape.functions:
             self.conn.execute("select drydock.create_function(%s)", [function])
@@ -75,13 +75,13 @@ class NativeFleet(Fleet):
         return jobs
 
     def start_stray(self, function: str) -> None:
-        alive = "select from drydock.workers where pid = %s and alive"
-        if function not in self._strays or self.conn.execute(alive, [self._strays[function].pid]).fetchone() is None:
-            self._strays[function] = self._start_and_see(function, self.shape.old)
+        alive = "select from drydock.workers where function_name = %s and pid = any(%s) and alive"
+        if self.conn.execute(alive, [function, [stray.pid for stray in self._strays]]).fetchone() is None:
+            self._strays.append(self._start_and_see(function, self.shape.old))
 
     def stop_strays(self) -> None:
         while self._strays:
-            stray = self._strays.popitem()[1]
+            stray = self._strays.pop()
             stray.send_signal(signal.SIGTERM)
             stray.poll(LIMIT)
 

@@ -19,8 +19,8 @@ JobId = int | str
 
 
 class Entry(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
-    what: Literal["enqueued", "started", "finished", "mark"]
-    """`finished` is a handler that returned. The queue hears of that only afterwards."""
+    what: Literal["enqueued", "started", "finished", "failed", "mark"]
+    """`finished` is a handler that returned, and `failed` one that raised. The queue hears of that only afterwards."""
     job: JobId = 0
     claim: int = 0
     """Which of the job's claims this run belongs to, from 1."""
@@ -67,7 +67,11 @@ class Record:
     def handling(self, job: JobId, claim: int, function: str, version: str) -> Iterator[None]:
         """Put around a handler."""
         self.add(Entry("started", job, claim, function, version, os.getpid(), time.time()))
-        yield
+        try:
+            yield
+        except BaseException:
+            self.add(Entry("failed", job, claim, function, version, os.getpid(), time.time()))
+            raise
         self.add(Entry("finished", job, claim, function, version, os.getpid(), time.time()))
 
     def entries(self) -> list[Entry]:
@@ -81,6 +85,10 @@ class Record:
 
     def has(self, what: str, job: JobId) -> bool:
         return any(entry.what == what and entry.job == job for entry in reversed(self.entries()))
+
+    def is_running(self, job: JobId) -> bool:
+        runs = (entry.what for entry in reversed(self.entries()) if entry.job == job and entry.what != "enqueued")
+        return next(runs, None) == "started"
 
     def tally(self) -> Tally:
         entries = self.entries().copy()

@@ -92,7 +92,9 @@ class Site:
         asked = payload if isinstance(payload, dict) else {}
         with self.record.handling(job, claim, function, version):
             time.sleep(asked.get("seconds", 0))
-            while "hold" in asked and (self.folder / asked["hold"]).exists() and not stop():
+            while "hold" in asked and (self.folder / asked["hold"]).exists():
+                if stop():
+                    raise InterruptedError("The handler was told to stop.")
                 time.sleep(_HOLD_POLL)
 
     def _release_file(self, function: str) -> Path:

@@ -27,7 +27,7 @@ class Adversary:
         """Runs of each step's command and undo."""
         self.has_killed = self.is_aborting = False
         self.stalled_at: str | None = None
-        self.waiting_at: str | None = None
+        self._waiting_at: str | None = None
         self._step = ""
         self._ended: str | None = None
         self._deployed: set[str] = set()
@@ -88,16 +88,18 @@ class Adversary:
 
     def _before(self, event: events.StepStarted) -> None:
         self.follow_up()
-        self.hold_jobs()
-        self._step, self.waiting_at = event.step_id, None
+        if event.step_id != self._step:
+            self.hold_jobs()
+        self._fleet.leave_work_waiting()
+        self._step, self._waiting_at = event.step_id, None
         self.transcript.append(f"[{event.step_id}] {event.description}")
 
     def _while_waiting(self, event: events.StepProgress) -> Answer:
         part, now = self._script.parts[event.step_id], time.monotonic()
-        if self.waiting_at != event.step_id:
-            self.waiting_at = event.step_id
+        if self._waiting_at != event.step_id:
+            self._waiting_at = event.step_id
             self.transcript.append(f"[{event.step_id}] waits: {event.check.summary}")
-            self._give_what_is_awaited(event.step_id)
+            self.give_what_is_awaited()
             self._last_news = event.check.summary, time.monotonic()
             return None
         if event.check.summary != self._last_news[0]:
@@ -109,8 +111,8 @@ class Adversary:
             return "give up"
         return None
 
-    def _give_what_is_awaited(self, step_id: str) -> None:
-        part = self._script.parts[step_id]
+    def give_what_is_awaited(self) -> None:
+        part = self._script.parts[self._step]
         if part.role is Role.DRAIN:
             self._fleet.release_jobs(part.functions, part.queues)
             return

@@ -17,7 +17,7 @@ from drydock.engine.outcome import Outcome
 from drydock.engine.session import Session
 from drydock.targets.model import Setting, Value
 
-_MORE_TRIES = 2
+_MORE_TRIES = 4
 _EXECUTORS = """
     select from pg_stat_activity where datname = current_database() and application_name = 'drydock executor lease'
 """
@@ -91,8 +91,7 @@ class _Play:
         if values:
             with self._session.conn.transaction():
                 self._session.target.write(values, "on-call", "before the run")
-            for lane in self._fleet.lanes:
-                self._fleet.enqueue(lane, {})
+            self._fleet.leave_work_waiting()
         if "await_backlog" in shape.actions:
             self._fleet.stop_traffic()  # A runbook that waits for the last job expects its producers to have stopped.
 
@@ -119,14 +118,15 @@ class _Play:
                 assert self._cell.then
                 adversary.follow_up()
                 ending = self._execute(self._cell.then)
-            elif isinstance(ending, Outcome) and ending.status == "stopped" and tries and self._timed_out():
+            elif isinstance(ending, Outcome) and ending.status == "stopped" and tries and self._timed_out(ending):
                 # A timeout that the runbook sets for production may be too short for a busy machine.
+                adversary.give_what_is_awaited()
                 ending, tries = self._execute("resume"), tries - 1
             else:
                 return ending
 
-    def _timed_out(self) -> bool:
-        return self._adversary.waiting_at is not None and self._adversary.stalled_at is None
+    def _timed_out(self, outcome: Outcome) -> bool:
+        return bool(outcome.failure and outcome.failure.message.startswith("Timed out"))
 
     def _note_stop(self, outcome: Outcome, before: judge.State) -> None:
         assert outcome.failure
@@ -135,17 +135,23 @@ class _Play:
         self._status, self._note = "stopped", words
         if self._cell.start != "enabled" and not (self._clean and self._clean.status == "passed"):
             return
-        part = self._script.parts.get(failure.step_id or "")
-        hint = "\n".join(failure.details[:5])
-        if part and part.role is Role.CONFIRM:
-            # A missing restore shows here first, and the abort that follows would hide it.
-            self._problems += judge.changed_state(
-                self._session, judge.fences(before), f"at step {failure.step_id} is still"
+        hint, parts = "\n".join(failure.details[:5]), self._script.parts
+        if failure.step_id in parts and parts[failure.step_id].role is Role.CONFIRM:
+            still = list(
+                judge.changed_state(self._session, judge.fences(before), f"at step {failure.step_id} is still")
             )
-            if not any(each.ships for each in self._script.parts.values()):
+            later = list(parts.values())[list(parts).index(failure.step_id) :]
+            if still and any(part.lifts for part in later):
+                hint = "A supervisor starts no worker behind the fence. Restore first, then confirm."
+            elif still:
+                # A missing restore shows here first, and the abort that follows would hide it.
+                self._problems += still
+            elif not any(part.ships for part in parts.values()):
                 hint = "Only a deploy step switches the sample workers' version, and this runbook has none."
         elif self._adversary.stalled_at:
             hint = f"{hint}\nGive it the data that it waits for with --setup, or more time with --patience.".strip()
+        elif "does not exist" in failure.message:
+            hint = "The throwaway database has only the queue. Create what the step needs with --setup FILE."
         self._problems.append(Problem("unfinished", words, hint))
 
     def _execute(self, verb: Verb) -> Ending:

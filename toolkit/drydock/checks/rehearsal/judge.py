@@ -1,5 +1,6 @@
 """The invariants. They look at what happened, never at what the runbook says."""
 
+import math
 from collections.abc import Iterator, Mapping
 
 from drydock.checks.fleet.base import Fleet
@@ -43,14 +44,14 @@ def changed_state(session: Session, expected: State, when: str = "ended") -> Ite
             yield Problem("state", f"{message}{setting.spell(now.value)}.", "" if setting.version else hint)
 
 
-def old_code(fleet: Fleet) -> Iterator[Problem]:
+def old_code(fleet: Fleet, aborted_at: float = math.inf) -> Iterator[Problem]:
     """Between the start of a function's deploy and any abort, which rightly lets old code back in."""
     deployed: set[str] = set()
     running: dict[tuple[object, int], Entry] = {}
     overran: list[Entry] = []
     started: list[Entry] = []
     for entry in fleet.record.entries().copy():
-        if entry.name == GOING_BACK:
+        if entry.name == GOING_BACK or entry.at > aborted_at:
             break
         if entry.name == DEPLOY_BEGAN:
             functions = ({entry.function} if entry.function else set(fleet.shape.functions)) - deployed
@@ -59,7 +60,7 @@ def old_code(fleet: Fleet) -> Iterator[Problem]:
         elif entry.version == fleet.shape.old and entry.what == "started":
             running[entry.job, entry.claim] = entry
             started += [entry] if entry.function in deployed else []
-        else:
+        elif entry.what in ("finished", "failed"):
             running.pop((entry.job, entry.claim), None)
     if started:
         yield Problem(

@@ -19,7 +19,7 @@ from drydock.targets.model import Feature, function_subject, queue_subject
 from drydock.targets.registry import DEFAULT_TARGET, find_target
 
 _SAMPLE = Shape()
-_NAMES_THE_OLD_VERSION = re.compile("old|from|current", re.IGNORECASE)
+_NAMES_THE_OLD_VERSION = re.compile("(^|_)(old|from|current)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -50,21 +50,13 @@ class Script:
     leaves_changes: bool
 
 
-def write_script(
-    runbook: Runbook,
-    given: Given,
-    *,
-    target: str = DEFAULT_TARGET,
-    app: str | None = None,
-    functions: Sequence[str] = (),
-    queues: Sequence[str] = (),
-) -> Script:
-    """`functions` and `queues` name the sample's, beside those that the runbook's actions name."""
+def script_for(runbook: Runbook, given: Given, *, target: str = DEFAULT_TARGET, sample: Shape = _SAMPLE) -> Script:
+    """`sample` gives parameters their values. The fleet also gets whatever the runbook's actions name."""
     target_type = find_target(target)
-    params = _sample_params(runbook, given, target_type, functions, queues)
+    params = _sample_params(runbook, given, target_type, sample)
     plan = recipes.plan_for(runbook, params, target_type)
     steps = [step for step in plan.steps if not step.ruled_out]
-    shape = _shape(plan, steps, app, functions, queues)
+    shape = _shape(plan, steps, sample)
     parts = {step.id: _part(step, steps, shape) for step in plan.steps}
     books = list(_with_included(runbook))
     secrets = tuple(param.env for book in books for param in book.params.values() if param.type == "secret")
@@ -79,11 +71,9 @@ def _with_included(runbook: Runbook) -> Iterator[Runbook]:
             yield from _with_included(step.included)
 
 
-def _sample_params(
-    runbook: Runbook, given: Given, target: type[Target], functions: Sequence[str], queues: Sequence[str]
-) -> dict[str, object]:
+def _sample_params(runbook: Runbook, given: Given, target: type[Target], sample: Shape) -> dict[str, object]:
     params = dict(given)
-    names = {"function": _names(functions or _SAMPLE.functions), "queue": _names(queues or _SAMPLE.queues)}
+    names = {"function": _names(sample.functions), "queue": _names(sample.queues)}
     for name, param in runbook.params.items():
         if name in given or param.type == "secret":
             continue
@@ -96,7 +86,7 @@ def _sample_params(
         elif param.type in names:
             params[name] = next(names[param.type])
         elif param.type == "version":
-            params[name] = _SAMPLE.old if _NAMES_THE_OLD_VERSION.search(name) else _SAMPLE.new
+            params[name] = sample.old if _NAMES_THE_OLD_VERSION.search(name) else sample.new
         elif param.type == "command":
             params[name] = f"sample-{name}"
         elif param.required:
@@ -130,32 +120,35 @@ def _named(actions: Sequence[Action | None], prefix: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(subject.removeprefix(prefix) for subject in subjects if subject.startswith(prefix)))
 
 
-def _shape(
-    plan: Plan, steps: list[PlannedStep], app: str | None, functions: Sequence[str], queues: Sequence[str]
-) -> Shape:
+def _shape(plan: Plan, steps: list[PlannedStep], sample: Shape) -> Shape:
     actions = [step.action for step in (*plan.preflight, *steps) if not step.ruled_out]
 
-    def all_of(kind: str, prefix: str, asked: Sequence[str]) -> tuple[str, ...]:
+    def all_of(kind: str, prefix: str, asked: tuple[str, ...], default: tuple[str, ...]) -> tuple[str, ...]:
         in_params = (name for names in _values(plan, kind).values() for name in names)
-        return tuple(dict.fromkeys((*_named(actions, prefix), *in_params, *asked)))
+        return (
+            tuple(dict.fromkeys((*_named(actions, prefix), *in_params, *(() if asked == default else asked)))) or asked
+        )
 
+    functions = all_of("function", function_subject(""), sample.functions, _SAMPLE.functions)
+    old, new = _labels(plan, actions, sample)
+    return Shape(
+        functions=tuple(check_label(name, "function name") for name in functions),
+        queues=all_of("queue", queue_subject(""), sample.queues, _SAMPLE.queues),
+        old=check_label(old, "version label"),
+        new=check_label(new, "version label"),
+        app=sample.app,
+        actions=frozenset(step.step.action for step in steps),
+    )
+
+
+def _labels(plan: Plan, actions: list[Action | None], sample: Shape) -> tuple[str, str]:
+    """The version that the runbook expects to find, and the one that it rolls out."""
     labels = _values(plan, "version")
     said_old = [label for name in labels if _NAMES_THE_OLD_VERSION.search(name) for label in labels[name]]
     deprecated = [getattr(action, "version", None) for action in actions if action and action.role is Role.DEPRECATE]
     said_new = [*map(_kept_label, actions), *(each for name in labels for each in labels[name] if each not in said_old)]
-    new = next(filter(None, said_new), _SAMPLE.new)
-    old = next(label for label in (*deprecated, *said_old, _SAMPLE.old, "v0") if label and label != new)
-    return Shape(
-        functions=tuple(
-            check_label(name, "function name") for name in all_of("function", function_subject(""), functions)
-        )
-        or _SAMPLE.functions,
-        queues=all_of("queue", queue_subject(""), queues) or _SAMPLE.queues,
-        old=check_label(old, "version label"),
-        new=check_label(new, "version label"),
-        app=app,
-        actions=frozenset(step.step.action for step in steps),
-    )
+    new = next(filter(None, said_new), sample.new)
+    return next(label for label in (*deprecated, *said_old, sample.old, "v0", "v1") if label and label != new), new
 
 
 def _kept_label(action: Action | None) -> str | None:
@@ -170,12 +163,15 @@ def _part(step: PlannedStep, steps: list[PlannedStep], shape: Shape) -> Part:
         role,
         _named([action], function_subject("")),
         _named([action], queue_subject("")),
-        lifts=not action
-        or bool(action.restores())
-        or any(s.field in ("enabled", "paused") and not s.blocks_claims(value) for s, value in action.writes().items()),
+        lifts=not action or _lifts(action),
         repeatable=getattr(action, "repeatable", False),
         ships=_ships(step, steps, shape) if role is Role.DEPLOY and not step.ruled_out else {},
     )
+
+
+def _lifts(action: Action) -> bool:
+    written = action.writes().items()
+    return bool(action.restores()) or any(not s.version and not s.blocks_claims(value) for s, value in written)
 
 
 def _ships(deploy: PlannedStep, steps: list[PlannedStep], shape: Shape) -> dict[str, str]:

@@ -5,8 +5,9 @@ import os
 import time
 import typing
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -85,24 +86,31 @@ class Stage:
             self._try_app(script.shape.app)
         return _Matrix(self, script, extent, progress).play()
 
-    def play(self, group: str, script: Script, cell: Cell, patience: float, clean: CellResult | None) -> CellResult:
+    @contextmanager
+    def database(self) -> Iterator[str]:
         name = _fresh_name()
         dsn = self.server.create_database(name, self.template)
-        process = self.nursery.start(group, play_cell, Assignment(script, cell, self.fleet_type, dsn, patience, clean))
         try:
-            result: CellResult = process.channel.recv()
-        except (EOFError, ConnectionError):
-            raise self.nursery.failure(group, f"The process of cell {cell.id} crashed.") from None
-        self.server.drop_database(name)
+            yield dsn
+        finally:
+            self.server.drop_database(name)
+
+    def play(self, group: str, script: Script, cell: Cell, patience: float, clean: CellResult | None) -> CellResult:
+        with self.database() as dsn:
+            assignment = Assignment(script, cell, self.fleet_type, dsn, patience, clean)
+            process = self.nursery.start(group, play_cell, assignment)
+            try:
+                result: CellResult = process.channel.recv()
+            except (EOFError, ConnectionError):
+                raise self.nursery.failure(group, f"The process of cell {cell.id} crashed.") from None
         return result
 
     def _try_app(self, app: str) -> None:
         """In another process, and with a database that it may connect to as it is imported."""
-        name = _fresh_name()
-        if self.nursery.start(name, _load_app, app, self.server.create_database(name, self.template)).poll(None):
-            raise InvalidInputError(self.nursery.failure(name, "").remedy)
-        self.nursery.end(name)
-        self.server.drop_database(name)
+        group = _fresh_name()
+        with self.database() as dsn:
+            if self.nursery.start(group, _load_app, app, dsn).poll(None):
+                raise InvalidInputError(self.nursery.failure(group, "").remedy)
 
 
 def _fresh_name() -> str:
