@@ -1,11 +1,17 @@
 """The rest of the language in psql: values, results, conditions, includes, secrets and consent."""
 
+import importlib
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 
-from drydock import engine
+from drydock import engine, render
 from drydock.db.errors import InvalidInputError
+from drydock.engine.actions.registry import known_actions
+from drydock.engine.loader import load_runbook
+from drydock.render.psql.script import write_script
 from tests.render.conftest import script_of
 from tests.support.runs import SqlWorker, Watcher, write_runbook
 from tests.support.waiting import scalar
@@ -187,3 +193,39 @@ def test_refuses_what_it_cannot_write(tmp_path, step, given, said):
         script_of(book, given)
     assert said in str(refusal.value)
     assert "hunter2" not in str(refusal.value)
+
+
+PLUGIN = """
+from dataclasses import dataclass
+from drydock.engine import Checking
+from drydock.targets.native import NativeTarget
+
+@dataclass(frozen=True, kw_only=True)
+class Greet(Checking):
+    name: str
+    def describe(self): return "Greet"
+    def check(self, ctx): ...
+
+class Mute(Greet): ...
+
+class Other(NativeTarget):
+    name = "other"
+"""
+
+
+def test_another_package_brings_its_own_templates(psql, tmp_path, monkeypatch):
+    (tmp_path / "by_hand/other").mkdir(parents=True)
+    (tmp_path / "greeting.py").write_text(PLUGIN)
+    (tmp_path / "by_hand/greet.sql.j2").write_text("select 'Hello, ' || {{ name }};")
+    (tmp_path / "by_hand/other/greet.sql.j2").write_text("select 'Ahoy, ' || {{ name }};")
+    shutil.copy(Path(render.__file__).with_name("by_hand") / "native/_target.sql.j2", tmp_path / "by_hand/other")
+    monkeypatch.syspath_prepend(tmp_path)
+    greeting = importlib.import_module("greeting")
+    monkeypatch.setitem(known_actions(), "greet", greeting.Greet)
+    monkeypatch.setitem(known_actions(), "mute", greeting.Mute)
+
+    book = write_runbook(tmp_path, "steps: [{greet: O'Brien}]")
+    assert "Hello, O'Brien" in psql(book)
+    assert "select 'Ahoy, ' || 'O''Brien';" in write_script(load_runbook(book), {}, greeting.Other).text()
+    with pytest.raises(InvalidInputError, match=r"no template by_hand/native/mute\.sql\.j2"):
+        script_of(write_runbook(tmp_path, "steps: [{mute: anyone}]"))

@@ -104,6 +104,8 @@ class Term:
             return f"array(select jsonb_path_query({self.sql}, '$[*] ? (@ != null)') #>> '{{}}')::{wanted}"
         if self.type.endswith("[]"):
             return f"{self.sql}::{wanted}"
+        if self.variable and not self.optional and wanted == "text[]":
+            return f"regexp_split_to_array({self._as_text()}, ' *, *')"
         return f"array_remove(regexp_split_to_array(trim(concat({self._as_text()})), ' *, *'), '')::{wanted}"
 
     def _as_text(self) -> str:
