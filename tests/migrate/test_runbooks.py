@@ -70,6 +70,13 @@ def test_the_contract_waits_until_the_old_worker_is_gone(project, change, old_wo
     assert list(project.states().values()) == ["applied", "applied", "applied", "pending"]
 
 
+def test_an_old_worker_that_started_behind_the_fence_is_told_to_exit(change, dsn, conn):
+    late = []
+    watcher = Watcher(before={"roll.deploy": lambda: late.append(SqlWorker(conn, lease="1h"))})
+    assert engine.run("expand-contract", change, operator=watcher, dsn=dsn).failure.step_id == "gone"
+    assert late[0].heartbeat() == "deprecated"
+
+
 def test_by_hand(project, change, old_worker, dsn, local_server, tmp_path, cli):
     folder = project.folder.rename(tmp_path / "it's $db")
     given = {name: value for name, value in change.items() if name != "dir"} | {"gone_timeout": "1m"}

@@ -175,7 +175,10 @@ class Backfill(_Applying):
 
 @dataclass(frozen=True, kw_only=True)
 class AwaitContract(_OnFolder, Checking):
-    """Waits until the workers and jobs that a folder's pending contract files name are gone."""
+    """Waits until the workers and jobs that a folder's pending contract files name are gone.
+
+    Workers of a version that the run has retired are told to exit.
+    """
 
     keep: Annotated[str | None, "The version that stays. Preflight refuses a contract that names it."] = None
     timeout: Annotated[timedelta, "How long to wait."] = timedelta(minutes=10)
@@ -203,6 +206,14 @@ class AwaitContract(_OnFolder, Checking):
 
     def preview(self, ctx: Context) -> str:
         return self.check(ctx).summary
+
+    def before_each_look(self, ctx: StepContext) -> None:
+        """A retired worker of a disabled function would wait for ever, unless it is told to exit."""
+        retired = {(s.name, s.version) for s, each in ctx.recorded().items() if s.field == "retired" and each.latest}
+        workers = ctx.target.workers([function for function, _ in retired]) if retired else []
+        for function, version in retired & {(w.function, w.version) for w in workers if w.state == "retired"}:
+            with ctx.transaction():
+                ctx.target.deprecate([function], only=version, spare=None)
 
     def check(self, ctx: Context) -> Check:
         contracts = [each for each in self._pending(ctx) if each.up.script.contracts]
