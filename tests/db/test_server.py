@@ -1,8 +1,10 @@
 import stat
 import sys
+import tempfile
 from pathlib import Path
 
 import psutil
+import pytest
 
 from drydock.db.connect import connect
 from drydock.db.server import LocalServer
@@ -23,9 +25,16 @@ def test_the_embedded_programs_run_and_leave_nothing_behind(monkeypatch):
     assert not server.folder.exists()
 
 
-def test_a_killed_owner_leaves_no_server_and_no_folder(cli):
+@pytest.fixture
+def read_only_to_others():
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder).chmod(0o755)
+        yield folder
+
+
+def test_a_killed_owner_leaves_no_server_and_no_folder(cli, read_only_to_others):
     program = "from drydock.db.server import *; import signal\nwith LocalServer() as s: print(s.folder); signal.pause()"
-    owner = cli.spawn([sys.executable, "-uc", program])
+    owner = cli.spawn([sys.executable, "-uc", program], env={"TMPDIR": read_only_to_others})
     owner.wait_for_output("\n")
     folder = Path(owner.output.strip())
     postmaster = psutil.Process(int((folder / "data" / "postmaster.pid").read_text().split()[0]))

@@ -4,9 +4,11 @@ import pytest
 
 from drydock import engine
 from drydock.checks.verify import verify
+from drydock.db.errors import SubjectHeldError
+from drydock.engine import journal
 from drydock.engine.session import Session
 from tests.support.runs import SqlWorker, Watcher, enqueue, is_enabled, set_enabled, write_runbook
-from tests.support.waiting import scalar
+from tests.support.waiting import scalar, wait_until
 
 UNDONE_AFTER_THE_RESTORE = """
     steps:
@@ -85,3 +87,23 @@ def test_an_undo_is_never_run_with_its_password_masked(dsn, conn, tmp_path, step
     assert "was not stored" in engine.abort(operator=watcher, dsn=dsn).failure.message
     assert (conn.execute("table urls").fetchall(), watcher.output()) == ([], [])
     assert engine.abort(operator=Watcher(), dsn=dsn, skip=["change"]).ok
+
+
+def test_a_statement_does_not_outlive_its_killed_executor_and_keep_the_run(dsn, conn, cli, tmp_path):
+    runbook = write_runbook(tmp_path, "steps: [sql: {run: select pg_sleep(600), timeout: 10m}]")
+    executor = cli.start("run", runbook, "--yes")
+    sleeping = "select count(*) from pg_stat_activity where wait_event = 'PgSleep' and datname = current_database()"
+    wait_until(lambda: scalar(conn, sleeping))
+    executor.kill()
+    executor.wait()
+    conn.execute("update drydock_ops.runs set lease_expires_at = now()")
+    assert engine.abort(operator=Watcher(), dsn=dsn).ok
+
+
+def test_a_takeover_that_is_kept_waiting_names_the_process_to_end(run, dsn, conn, monkeypatch):
+    assert not run("steps: [assert: select false]").ok
+    monkeypatch.setattr(journal, "LOCK_TIMEOUT", 1)
+    with conn.transaction():
+        conn.execute("select from drydock_ops.runs for key share")
+        with pytest.raises(SubjectHeldError, match=rf"pg_terminate_backend\({conn.info.backend_pid}\)"):
+            engine.abort(operator=Watcher(), dsn=dsn)

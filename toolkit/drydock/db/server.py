@@ -90,7 +90,7 @@ class LocalServer(Server):
 
     def _launch(self) -> None:
         parent = tempfile.gettempdir()
-        if len(parent) > _LONGEST_SOCKET_FOLDER or not self._account_can_use(Path(parent)):
+        if len(parent) > _LONGEST_SOCKET_FOLDER or not self._account_can_use(Path(parent), "-w"):
             parent = "/tmp"
         self.folder = Path(tempfile.mkdtemp(prefix="drydock-pg-", dir=parent))
         self._cleanup.callback(shutil.rmtree, self.folder, ignore_errors=True)
@@ -121,8 +121,9 @@ class LocalServer(Server):
             options |= {"user": self.account.pw_uid, "group": self.account.pw_gid, "extra_groups": []}
         return options
 
-    def _account_can_use(self, path: Path) -> bool:
-        return not self.account or subprocess.call(["test", "-x", path], **self.process_options()) == 0
+    def _account_can_use(self, path: Path, access: str = "-x") -> bool:
+        test: list[str | Path] = ["test", "-x", path, "-a", access, path]
+        return not self.account or subprocess.call(test, **self.process_options()) == 0
 
     def _run(self, program: str, *arguments: str) -> None:
         options: dict[str, Any] = self.process_options() | {"cwd": self.folder, "stdin": subprocess.DEVNULL}

@@ -6,8 +6,10 @@ from contextlib import contextmanager
 from typing import Any
 
 import msgspec
+import psycopg
 from psycopg.types.json import Json
 
+from drydock.db.errors import SubjectHeldError
 from drydock.db.redaction import redact, redact_values
 from drydock.engine import subjects
 from drydock.engine.history import Recipe, StepStatus
@@ -81,9 +83,12 @@ class Journal:
                 ],
             ).fetchall()[0]
             subjects.hold(conn, run_id, target, held)
-            conn.cursor().executemany(
-                "insert into drydock_ops.steps (run_id, position, id, action, description) values (%s, %s, %s, %s, %s)",
-                [(run_id, position, step[0], step[1], storable(step[2])) for position, step in enumerate(steps)],
+            conn.execute(
+                """
+                insert into drydock_ops.steps (run_id, id, action, description, position)
+                select %s, * from unnest(%s::text[], %s::text[], %s::text[]) with ordinality
+                """,
+                [run_id, [s[0] for s in steps], [s[1] for s in steps], [storable(s[2]) for s in steps]],
             )
             journal = cls(session, Lease(session.dsn, run_id, lease_seconds), actor)
             journal.lease.take(conn, actor)
@@ -93,7 +98,7 @@ class Journal:
     @classmethod
     def take_over(cls, session: Session, run_id: int, *, aborting: bool, actor: str, lease_seconds: float) -> "Journal":
         journal = cls(session, Lease(session.dsn, run_id, lease_seconds), actor)
-        with session.conn.transaction():
+        with _naming_the_blocker(session, run_id), session.conn.transaction():
             _bound_waits(session, lease_seconds)
             previous = journal.lease.take(session.conn, actor)
             if previous:
@@ -209,8 +214,32 @@ class Journal:
 
 
 def _bound_waits(session: Session, lease_seconds: float) -> None:
-    """A frozen executor must not keep its locks, and one that waits for a lock must say so in the end."""
-    session.conn.execute(
-        "select set_config('idle_in_transaction_session_timeout', %s, true), set_config('lock_timeout', %s, true)",
-        [f"{max(lease_seconds, _LEAST_IDLE_TIMEOUT):.0f}s", f"{LOCK_TIMEOUT}s"],
-    )
+    """A frozen or dead executor must not keep its locks, and one that waits for a lock must say so in the end."""
+    session.conn.execute(f"""
+        set local idle_in_transaction_session_timeout = '{max(lease_seconds, _LEAST_IDLE_TIMEOUT):.0f}s';
+        set local lock_timeout = '{LOCK_TIMEOUT}s';
+        -- Without this a statement runs on to its end after a SIGKILL. Some platforms cannot check the socket.
+        do $$ begin set local client_connection_check_interval = '1s';
+        exception when invalid_parameter_value then null; end $$
+    """)
+
+
+@contextmanager
+def _naming_the_blocker(session: Session, run_id: int) -> Iterator[None]:
+    """The server cannot tell that a frozen or cut-off executor has gone while its statement is running."""
+    try:
+        yield
+    except psycopg.errors.LockNotAvailable:
+        blockers = session.conn.execute(
+            """
+            select format('select pg_terminate_backend(%%s);  -- running: %%s', pid, left(query, 80))
+            from pg_catalog.pg_locks join pg_catalog.pg_stat_activity using (pid)
+            where relation = 'drydock_ops.runs'::regclass and datname = current_database() and mode = 'RowShareLock'
+                and coalesce(xact_start < now() - %s * interval '1 second', true)
+            """,
+            [LOCK_TIMEOUT],
+        )
+        raise SubjectHeldError(
+            f"A transaction of the last executor of run {run_id} is still open, so nothing was changed.",
+            "\n".join(("Let it end, or end it, and then try again.", *(" ".join(row[0].split()) for row in blockers))),
+        ) from None
