@@ -229,3 +229,23 @@ def test_another_package_brings_its_own_templates(psql, tmp_path, monkeypatch):
     assert "select 'Ahoy, ' || 'O''Brien';" in write_script(load_runbook(book), {}, greeting.Other).text()
     with pytest.raises(InvalidInputError, match=r"no template by_hand/native/mute\.sql\.j2"):
         script_of(write_runbook(tmp_path, "steps: [{mute: anyone}]"))
+
+
+def test_a_function_can_be_fenced_and_restored_twice(psql, conn, notes, tmp_path):
+    SqlWorker(conn)
+    look = "sql: insert into notes (note) select enabled from drydock.worker_functions"
+    fenced = f"steps: [record: emails, set_enabled: {{function: emails, value: false}}, {look}, restore: record]"
+    write_runbook(tmp_path, fenced, "part")
+    body = f"""
+        steps:
+          - {{id: turn, for_each: [a, a.b], include: part.yaml}}
+          - {{id: between, {look}}}
+          - record: emails
+          - set_enabled: {{function: emails, value: false}}
+          - {{id: nested, include: part.yaml}}
+          - {{id: still, {look}}}
+          - restore: record
+          - {{id: after, {look}}}
+    """
+    psql(write_runbook(tmp_path, body))
+    assert notes() == ["false", "false", "true", "false", "false", "true"]

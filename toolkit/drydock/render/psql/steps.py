@@ -131,7 +131,7 @@ def render_step(step: OutlinedStep, target: type[Target], *, wants_result: bool)
     frame.note(warns=False)
     macros = render_template(target, ["_macros.sql.j2"], step=frame)
     functions = arguments.get("function")
-    checks = [macros.require_functions(functions)] if isinstance(functions, Term) and functions else []
+    checks = [macros.require_functions(functions.to("text[]"))] if isinstance(functions, Term) and functions else []
     checks = [tidy(check) for check in (*checks, getattr(module, "preflight", str)()) if tidy(check)]
     conditions = [sql for condition in planned.conditions if (sql := _condition(condition))]
     if any("dd_steps" in text for text in (*checks, *conditions)):
