@@ -132,7 +132,7 @@ def test_pg_dump_output_with_data(project, empty_dsn, client_program, dump):
 def test_pgflows_own_migrations(new_database, psql, dump):
     ours, theirs = new_database(), new_database()
     for dsn in (ours, theirs):
-        pgflow.install_prerequisites(dsn)
+        pgflow.install_stand_ins(dsn)
     for path in pgflow.migration_files():
         psql(theirs, path)
     assert len(Migrator(pgflow.migrations_folder(), ours).up()) == 29

@@ -104,7 +104,7 @@ PGFLOW = (
     Invariant("cron-job", "The cron job that starts workers exists and is active.", _cron),
     Invariant("no-worker", "Every enabled function with work waiting has a live worker.", _functions_without_workers),
     Invariant("unserved-queue", "Every queue with tasks waiting has a function.", _queues_without_functions),
-    Invariant("fence-bypassed", "No worker of a disabled function is claiming.", _workers_behind_fences),
+    Invariant("fence-bypassed", "No worker of a disabled function is claiming.", _workers_behind_fences, "warning"),
     Invariant("overdue-task", "No task is long past its timeout.", _overdue),
     Invariant("stalled-task", "No task is stalled for good.", _given_up),
 )

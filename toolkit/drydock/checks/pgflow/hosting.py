@@ -31,12 +31,19 @@ def add_function(conn: Connection, name: str, code: Code) -> None:
 class Hosting:
     """Runs in a thread while it is entered. `deployed` gives each function's code at the moment of a request."""
 
-    def __init__(self, dsn: str, deployed: Callable[[], Mapping[str, Code]], traffic: bool = True) -> None:
+    def __init__(
+        self,
+        dsn: str,
+        deployed: Callable[[], Mapping[str, Code]],
+        traffic: bool = True,
+        make_worker: Callable[[Connection, str, Code], StandInWorker] = StandInWorker,
+    ) -> None:
         self.traffic = traffic
         self.workers: list[StandInWorker] = []
         """Every one that came up."""
         self._dsn = dsn
         self._deployed = deployed
+        self._make_worker = make_worker
         self._booting: list[tuple[float, StandInWorker, str | None]] = []
         self._ending = threading.Event()
         self._thread = threading.Thread(target=self._serve, name="pgflow hosting", daemon=True)
@@ -55,6 +62,10 @@ class Hosting:
     def handled(self) -> list[Handling]:
         return [handling for worker in self.workers for handling in worker.handled]
 
+    def adopt(self, worker: StandInWorker) -> None:
+        """Keep a worker going that came up by other means."""
+        self.workers.append(worker)
+
     def raise_if_broken(self) -> None:
         if self._error:
             raise self._error
@@ -69,6 +80,7 @@ class Hosting:
                         self._tick(conn)
                     self._boot()
                     for worker in self.workers:
+                        worker.conn = conn
                         worker.move()
         except Exception as error:
             self._error = error
@@ -79,7 +91,9 @@ class Hosting:
             conn.execute(command)
         for url, invocation in conn.execute("delete from net.requests returning url, body ->> 'invocation_id'"):
             if code := deployed.get(name := url.rpartition("/")[2]):
-                self._booting.append((time.monotonic() + code.cold_start, StandInWorker(conn, name, code), invocation))
+                self._booting.append(
+                    (time.monotonic() + code.cold_start, self._make_worker(conn, name, code), invocation)
+                )
         if self.traffic:
             for slug in {code.flow.slug for code in deployed.values() if code.flow}:
                 conn.execute("select from pgflow.start_flow(%s, '{}')", [slug])

@@ -87,10 +87,14 @@ class StandInWorker:
             self.polling = self._shake_hands(invocation)
         elif not (self.code.flow and self.code.flow.compile(self.conn)):
             self._track()
-            insert = "insert into pgflow.workers (worker_id, function_name, queue_name) values (%s, %s, %s)"
-            self.conn.execute(insert, [self.id, self.function, self.code.queue])
-            self.polling = True
+            self.register()
         return self.polling
+
+    def register(self) -> None:
+        """The last act of a start without the handshake. Nothing can refuse it."""
+        insert = "insert into pgflow.workers (worker_id, function_name, queue_name) values (%s, %s, %s)"
+        self.conn.execute(insert, [self.id, self.function, self.code.queue])
+        self.polling = True
 
     def move(self) -> None:
         """One turn of its loop."""

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import cached_property
 
 from psycopg import sql
@@ -36,6 +36,14 @@ _MESSAGE_COUNTS = """
 _STARTED_COUNTS = """
     select lower(step_tasks.queue_name), count(*) from pgflow.step_tasks
     where status = 'started' and step_tasks.permanently_stalled_at is null group by 1
+"""
+# pgflow keeps only a task's last attempt, and nothing of a plain queue's.
+_CLAIMS = """
+    select function_name, '',
+        floor(extract(epoch from step_tasks.started_at - %(start)s) / extract(epoch from %(width)s))::integer, count(*)
+    from pgflow.step_tasks join pgflow.workers on worker_id = last_worker_id
+    where step_tasks.started_at >= %(start)s and step_tasks.started_at < %(end)s
+    group by 1, 3 order by 1, 3
 """
 
 
@@ -83,6 +91,9 @@ class PgflowTarget(Target):
             for worker in unstopped
             if fleet.is_present(worker) or running[worker]
         ]
+
+    def claims(self, start: datetime, end: datetime, width: timedelta) -> list[tuple[str, str, int, int]]:
+        return self.conn.execute(_CLAIMS, {"start": start, "end": end, "width": width}).fetchall()
 
     def queue_names(self) -> list[str]:
         return pgmq_queues(self.conn)
