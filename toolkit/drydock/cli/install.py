@@ -10,10 +10,9 @@ from drydock.cli.options import Dsn, Env, Json, TargetName
 from drydock.cli.output import print_json, say, text
 from drydock.db.connect import connect
 from drydock.db.errors import InvalidInputError
-from drydock.db.schema import QUEUE
+from drydock.db.schema import OPS, QUEUE
 from drydock.migrate import install as installer
-from drydock.phrases import suggest
-from drydock.targets.registry import find_target
+from drydock.targets.registry import DEFAULT_TARGET, find_target
 
 _DONE = {
     "installed": "installed at version {after}",
@@ -44,9 +43,8 @@ def install(
 
     With --target pgflow, only the journal's schema is installed.
     """
-    schemas = installer.SCHEMAS_BY_TARGET.get(target.lower())
-    if schemas is None:
-        raise InvalidInputError(f"There is no target {target}.", suggest(target, installer.SCHEMAS_BY_TARGET, "target"))
+    target_type = find_target(target.lower())
+    schemas = (OPS, QUEUE) if target_type.name == DEFAULT_TARGET else (OPS,)
     if as_sql:
         exported = installer.export_sql(schemas, _versions(since))
         print_json({"sql": exported}) if json else print(exported, end="")
@@ -56,7 +54,7 @@ def install(
     limits = limits_from(lock_timeout, deadline)
     if QUEUE not in schemas:
         with connect(dsn, purpose="install") as conn:
-            find_target(target.lower())(conn).require_installed()
+            target_type(conn).require_installed()
     if dry_run:
         with connect(dsn, purpose="install") as conn:
             changes = installer.plan_install(conn, schemas, repair)

@@ -18,7 +18,6 @@ from drydock.migrate.observer import Observer
 from drydock.migrate.session import Limits, Session, StatementError
 from drydock.phrases import count, listing
 
-SCHEMAS_BY_TARGET = {"native": (OPS, QUEUE), "pgflow": (OPS,)}
 _OLDEST_SERVER = 14
 _ADVICE = {
     "42501": "Nothing was changed. Connect as a role with CREATE on the database or, to upgrade, as the owner.",
