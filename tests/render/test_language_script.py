@@ -11,6 +11,7 @@ from drydock import engine, render
 from drydock.db.errors import InvalidInputError
 from drydock.engine.actions.registry import known_actions
 from drydock.engine.loader import load_runbook
+from drydock.render.procedure import as_markdown_page
 from drydock.render.psql.script import write_script
 from tests.render.conftest import script_of
 from tests.support.runs import SqlWorker, Watcher, write_runbook
@@ -210,6 +211,9 @@ class Mute(Greet): ...
 
 class Other(NativeTarget):
     name = "other"
+
+class Bare(NativeTarget):
+    name = "bare"
 """
 
 
@@ -227,6 +231,8 @@ def test_another_package_brings_its_own_templates(psql, tmp_path, monkeypatch):
     book = write_runbook(tmp_path, "steps: [{greet: O'Brien}]")
     assert "Hello, O'Brien" in psql(book)
     assert "select 'Ahoy, ' || 'O''Brien';" in write_script(load_runbook(book), {}, greeting.Other).text()
+    page = as_markdown_page(write_script(load_runbook(book), {}, greeting.Bare), "book")
+    assert "This step cannot be written for psql: there is no template" in page
     with pytest.raises(InvalidInputError, match=r"no template by_hand/native/mute\.sql\.j2"):
         script_of(write_runbook(tmp_path, "steps: [{mute: anyone}]"))
 

@@ -97,7 +97,10 @@ def folder(tmp_path):
     body = f"""
         summary: {said}
         description: "Use **care** with `<this>`. <script>alert(1)</script>"
-        params: {{text: {{help: {said}, default: {said}}}, names: {{many: true}}}}
+        params:
+          text: {{help: {said}, default: {said}}}
+          names: {{many: true}}
+          replica: {{default: "postgresql://app:hunter2@db/app", help: "Like host=db password=hunter2"}}
         steps:
           - {{id: say, why: {said}, if_wrong: {said}, shell: "echo {{{{ text }}}} '\\n```\\n</div><img src=x>'"}}
           - {{id: hard, sql: "select {{{{ names | sort | first }}}}"}}

@@ -83,11 +83,14 @@ def _page(template: str, scripts: Sequence[Script], reference: str) -> str:
 def _views(sections: dict[str, list[Section]]) -> list[StepView]:
     views = []
     held = False
-    for number, same_step in enumerate(zip(*sections.values(), strict=True), 1):
-        action = _action(same_step[0])
+    by_id: dict[str, dict[str, Section]] = {}
+    for target, section in ((target, section) for target, each in sections.items() for section in each):
+        by_id.setdefault(section.shown.id, {})[target] = section
+    for number, by_target in enumerate(by_id.values(), 1):
+        action = _action(next(iter(by_target.values())))
         switches = [s.blocks_claims(v) for s, v in (action.writes() if action else {}).items() if not s.version]
         held = any(switches) or (held and not switches and not (action and action.restores()))
-        views.append(StepView(number, dict(zip(sections, same_step, strict=True)), held))
+        views.append(StepView(number, by_target, held))
     return views
 
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from drydock.db.errors import InvalidInputError
+from drydock.db.redaction import redact, redact_values
 from drydock.engine.arguments import evaluate, templates_in
 from drydock.engine.document import Block, Node
 from drydock.engine.model import Param, Runbook, Step
@@ -102,6 +103,9 @@ def make_outline(runbook: Runbook, given: Given, *, versions_optional: bool) -> 
 
 
 def _variable(outline: Outline, param: Param) -> Later:
+    if redact_values(param.default) != param.default:
+        param = replace(param, default=None, optional=False)  # The password is not written down, so it is demanded.
+    param = replace(param, help=redact(param.help))
     optional = param.default is None and (param.optional or (outline.versions_optional and param.type == "version"))
     variable = Variable(param, optional)
     outline.variables[variable.name] = variable

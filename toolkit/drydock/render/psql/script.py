@@ -110,9 +110,11 @@ def _write(runbook: Runbook, given: Given, target: type[Target]) -> Script:
         for step in outline.steps
         if (feature := _lacks(step, target)) and not step.planned.conditions
     )
-    setup = render_template(
-        target, ["_setup.sql.j2"], outline=outline, name=target.name, results=_nested(wanted), step=Frame("setup")
-    )
+    try:
+        known = {"outline": outline, "name": target.name, "results": _nested(wanted), "step": Frame("setup")}
+        setup = render_template(target, ["_setup.sql.j2"], **known)
+    except InexpressibleError as error:
+        setup = f"-- {error.message}"  # The target has no templates, so every step has this obstacle too.
     checks = [_section(step, target, wants_result=False, is_check=True) for step in outline.preflight]
     steps = [_section(step, target, wants_result=step.planned.id in wanted) for step in outline.steps]
     return Script(runbook, target, outline, tidy(setup), checks, steps, next(lacking, ""))

@@ -136,7 +136,8 @@ def render_step(step: OutlinedStep, target: type[Target], *, wants_result: bool)
     conditions = [sql for condition in planned.conditions if (sql := _condition(condition))]
     if any("dd_steps" in text for text in (*checks, *conditions)):
         body, checks = [*checks, *body], []
-    if redact(text := "\n".join(body)) != text:
+    text = "\n".join(body)
+    if any(redact(each) != each for each in (text, *checks, *conditions)):
         raise InexpressibleError("it holds a password, which belongs in a parameter of type secret")
     return StepSql(
         _only_if(conditions, text, "Skipped: its condition is false."), [_only_if(conditions, c) for c in checks]
