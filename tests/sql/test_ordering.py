@@ -146,3 +146,14 @@ def test_a_replacement_joins_the_back_of_its_group(q):
     twin, earlier = q.enqueue(dedup_key="d"), q.enqueue(group_key="g")
     assert q.enqueue(dedup_key="d", on_duplicate="replace", group_key="g") == twin
     assert q.claim_ids(q.worker()) == [earlier]
+
+
+def test_a_claim_that_sends_a_parent_back_to_wait_asks_for_another(q):
+    parent, child = q.ids({"group_key": "g"}, {"kind": "other", "parent": 0})
+    q.table("cancel_jobs", [child])
+    q.call("settle")
+    behind = q.enqueue(group_key="g")
+    q.table("retry_jobs", [child])
+    worker = q.worker()
+    assert (q.call("claim", worker, 10).wait, q.statuses([parent])) == (0, ["suspended"])
+    assert q.claim_ids(worker) == [behind]

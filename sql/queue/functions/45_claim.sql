@@ -256,7 +256,8 @@ begin
     for round in 1 .. 3 loop
         admission := drydock._admit(worker, lanes, picked.ids || shard_jobs, wanted - cardinality(ids), byte_budget, token);
         ids := ids || admission.admitted;
-        more := admission.parked > 0 or admission.admitted <> '{}';
+        -- Parking a parent frees its group for the next claim, whatever the later rounds find.
+        more := round > 1 or admission.parked > 0 or admission.admitted <> '{}';
         position_ := picked.reached;
         exit when cardinality(ids) = wanted or admission.parked = 0 or round = 3;
         byte_budget := byte_budget - (
