@@ -1,6 +1,6 @@
 """The `drydock jobs` group, and its commands that look at jobs or add one."""
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any
 
 import msgspec
@@ -132,7 +132,14 @@ def _row(job: JobRecord) -> tuple[object, ...]:
     if job.status == "running":
         note = f"on {job.claimed_by}" + (", told to stop" if job.cancel_requested_at else "")
     status = text(job.status, _STYLES.get(job.status, ""))
-    return job.id, job.queue, job.kind, status, f"{job.attempt}/{job.max_attempts}", when, _headline(note)
+    return job.id, job.queue, job.kind, status, f"{job.attempt}/{job.max_attempts}", _ago(when), _headline(note)
+
+
+def _ago(moment: datetime | None) -> str:
+    if moment is None:
+        return ""
+    age = datetime.now(UTC) - moment
+    return f"{format_duration(age)} ago" if age >= timedelta(0) else f"in {format_duration(-age)}"
 
 
 def _attempt_row(attempt: Attempt) -> tuple[object, ...]:
@@ -152,7 +159,7 @@ def _json(found: object) -> str:
 
 
 def _headline(words: str | None) -> str:
-    return _cut((words or "").partition("\n")[0], 80, "...")
+    return _cut((words or "").partition("\n")[0], 60, "...")
 
 
 def _cut(words: str, most: int, mark: str) -> str:
