@@ -243,3 +243,18 @@ def test_an_operator_role_can_run_abort_and_verify_under_strict_isolation(rollou
     assert rollout.run().ok
     with Session(rollout.dsn) as session:
         assert [finding for finding in verify(session) if finding.fails] == []
+
+
+def test_a_lifted_fence_stops_a_step_whatever_its_policy_and_says_how_to_go_on(run, dsn, conn):
+    SqlWorker(conn)
+    body = """
+        steps:
+          - record: emails
+          - set_enabled: {function: emails, value: false}
+          - {id: work, sql: create table worked (), on_failure: warn, if_wrong: Jobs wait behind the fence.}
+          - restore: record
+    """
+    failure = run(body, Watcher(before={"work": lambda: set_enabled(conn, True)})).failure
+    assert (failure.step_id, failure.guidance, list(failure.choices)) == ("work", "", ["--changed overwrite"])
+    assert engine.resume(operator=Watcher(changed="overwrite"), dsn=dsn).ok
+    assert scalar(conn, "select to_regclass('worked')")

@@ -12,7 +12,7 @@ from drydock.engine.actions.base import Action
 from drydock.engine.actions.state import check_values, spell
 from drydock.engine.context import Options, Result, StepContext, StepFailure, Undone
 from drydock.engine.events import Notice, RunBegan, StepEnded, StepStarted
-from drydock.engine.guard import put_fences_back, require_fences_hold, require_no_bypass
+from drydock.engine.guard import NotStarted, put_fences_back, require_fences_hold, require_no_bypass
 from drydock.engine.history import StepRecord
 from drydock.engine.journal import Journal
 from drydock.engine.lease import LeaseLostError
@@ -61,8 +61,8 @@ class Executor:
 
     def _stop(self, error: BaseException) -> Outcome:
         step = self._steps.get(self._current or "")
-        guidance = "" if self._aborting else (step and step.step.if_wrong) or self._guidance
-        failure = explain(error, self._current, guidance)
+        guidance = (step and step.step.if_wrong) or self._guidance
+        failure = explain(error, self._current, "" if self._aborting or isinstance(error, NotStarted) else guidance)
         return stop_run(self._journal, self._name, failure, aborting=self._aborting)
 
     def _forward(self) -> Outcome:
@@ -75,7 +75,7 @@ class Executor:
             try:
                 self._advance(self._steps[record.id], record)
             except StepFailure as failure:
-                if self._steps[record.id].step.on_failure == "stop":
+                if self._steps[record.id].step.on_failure == "stop" or isinstance(failure, NotStarted):
                     raise
                 if self._steps[record.id].step.on_failure == "abort":
                     return self._roll_back(explain(failure, record.id, self._steps[record.id].step.if_wrong))

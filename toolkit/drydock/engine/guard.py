@@ -16,6 +16,10 @@ Done = tuple[str, Action]
 """A finished step's id and action."""
 
 
+class NotStarted(StepFailure):
+    """The step itself has not failed, so its `on_failure` and `if_wrong` do not apply."""
+
+
 @dataclass
 class _Standing:
     fences: dict[Setting, Value]
@@ -28,8 +32,10 @@ def require_fences_hold(ctx: StepContext, done: Sequence[Done]) -> None:
     if not standing.fences:
         return
     with ctx.session.reading():
-        checks = [check_values(ctx, standing.fences), *(action.still_holds(ctx) for _, action in standing.steps)]
-    _require(ctx, standing, checks)
+        fenced = check_values(ctx, standing.fences)
+        drained = [action.still_holds(ctx) for _, action in standing.steps]
+    _require(ctx, standing, [fenced], {"--changed overwrite": "To put the fence up again"})
+    _require(ctx, standing, drained)
 
 
 def require_no_bypass(ctx: StepContext, done: Sequence[Done], step: Done) -> None:
@@ -45,14 +51,17 @@ def require_no_bypass(ctx: StepContext, done: Sequence[Done], step: Done) -> Non
         _require(ctx, standing, [check])
 
 
-def _require(ctx: StepContext, standing: _Standing, checks: Sequence[Check | None]) -> None:
+def _require(
+    ctx: StepContext, standing: _Standing, checks: Sequence[Check | None], choices: dict[str, str] | None = None
+) -> None:
     if broken := next((check for check in checks if check and not check.passed), None):
         step_ids = [step_id for step_id, _ in standing.steps]
         ctx.journal.rewind(step_ids)
-        raise StepFailure(
+        raise NotStarted(
             f"It was not started, because what it relies on is no longer so. {broken.summary}",
             broken.details,
             f"Resuming does these steps again first: {', '.join(step_ids)}.",
+            choices,
         )
 
 
