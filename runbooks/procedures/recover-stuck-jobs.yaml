@@ -18,9 +18,6 @@ steps:
     when: running_for is not none
     why: A hung handler's lease never runs out, because its worker goes on renewing it.
     take_back_jobs: {running_for: "{{ running_for }}", queue: "{{ queue }}"}
-    if_wrong: >-
-      A handler hangs inside its own database transaction. End that session with pg_terminate_backend, or stop its
-      worker, then resume.
   - id: served
     why: A job that is back in its queue still needs a worker.
     check_served: {queue: "{{ queue }}"}

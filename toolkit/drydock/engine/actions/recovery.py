@@ -87,8 +87,8 @@ class TakeBackJobs(OnJobs):
                 ctx.underway()
             if not batch:
                 break
-        if locked := jobs_of(ctx.target).long_running(self.queue, before):
-            raise StepFailure(f"{self._taken(ctx)} A transaction holds the lock on job {listing(locked)}.")
+        if left := jobs_of(ctx.target).long_running(self.queue, before):
+            raise StepFailure(f"{self._taken(ctx)} Job {listing(left)} is still running.")
         ctx.finish(Result(self._taken(ctx), {"taken": ctx.memo["taken"], "ids": ctx.memo["ids"]}))
 
     def undo(self, ctx: StepContext) -> None:

@@ -21,6 +21,7 @@ from drydock.targets.model import Check, Feature, Setting, Value, Verdict, Worke
 _DEVIATIONS = 3.0
 """Wider than a single test would need, because the same jobs are looked at again and again."""
 _FEWEST_FAILURES = 5
+_RECENT = timedelta(hours=1)
 _FALL_BACK = "Retires the new version, unless it has already taken over or nothing else could run the jobs."
 
 
@@ -264,8 +265,14 @@ class Prove(_OnVersion, Checking):
                 Verdict.NOT_APPLICABLE, f"Function {self.function} is disabled, so {self.version} is unproven."
             )
         since = datetime.fromisoformat(ctx.memo["since"]) if "since" in ctx.memo else ctx.began_at - self.watch
+        if self.share and not self._workers(ctx, new=False):
+            return Check(Verdict.UNKNOWN, f"No old worker is left, so {self.version} gets every job.", final=True)
         by_version = shares_of(ctx.target).outcomes(self.function, since)
         new = by_version.pop(self.version, Outcomes())
+        if new.failed and not by_version and not self.samples:
+            # Without a share the old version may get no job at all, and its usual rate need not be zero.
+            by_version = shares_of(ctx.target).outcomes(self.function, since - _RECENT)
+            by_version.pop(self.version, None)
         old = Outcomes(sum(o.ended for o in by_version.values()), sum(o.failed for o in by_version.values()))
         figures = f"{_spell(self.version, new)}; {_spell(listing(by_version) or 'the old version', old)}."
         if is_worse(new, old, self.tolerance):
@@ -279,10 +286,9 @@ class Prove(_OnVersion, Checking):
     def undo(self, ctx: StepContext) -> None:
         """Before the deploy's undo, which may be slow or fail while a bad version goes on claiming."""
         with ctx.transaction():
-            was_settled = self._retired in ctx.recorded() and ctx.recorded()[self._retired].released
             undone = self._fall_back(ctx, condemned=ctx.memo.get("failed", False))
             # That the version was spared is said once, by the step that admitted it.
-            if undone and not was_settled and self._retired in ctx.recorded():
+            if undone and self._retired in ctx.recorded():
                 ctx.finish_undo(undone)
 
     def _doubt(self, ctx: Context, since: datetime, new: Outcomes, old: Outcomes) -> str | None:

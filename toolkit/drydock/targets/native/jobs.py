@@ -59,7 +59,7 @@ _LONG_RUNNING = f"from drydock.live_job where state = 'running' and claimed_at <
 # A worker that has not heard of it within its lease has given the job up anyway.
 _TAKE_BACK = f"""
     with stuck as materialized (
-        select id, token, worker_id {_LONG_RUNNING} order by claimed_at limit 500 for update skip locked
+        select id, token, worker_id {_LONG_RUNNING} order by claimed_at limit 500
     )
     select stuck.id from stuck left join drydock.worker on worker.id = stuck.worker_id
     where drydock.release(array[stuck.id], array[stuck.token], true, coalesce(worker.lease, '0')) = '{{applied}}'
