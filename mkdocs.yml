@@ -19,6 +19,7 @@ nav:
       - manual/concepts*
       - manual/guarantees*
   - Procedures:
+      - manual/choosing*
       - procedures/*
   - Runbooks:
       - manual/writing-runbooks*
