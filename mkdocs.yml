@@ -39,4 +39,5 @@ nav:
       - manual/*
   - Reference:
       - reference/*
+      - manual/contributing*
       - manual/changelog*
