@@ -53,6 +53,13 @@ def test_a_job_is_enqueued_listed_and_shown_as_inert_text(drydock, client, worke
     assert drydock("jobs show 1 --json")["attempts"][0]["outcome"] == "failed"
 
 
+def test_a_payload_that_python_cannot_handle_is_shown_as_text(drydock, conn):
+    texts = ["[" * 900 + "]" * 900, "[" * 5000 + "]" * 5000, "1e999"]
+    conn.execute("select drydock.enqueue('k', text) from unnest(%s::text[]) text", [texts])
+    assert [job["payload_json"] for job in drydock("jobs list --json")["jobs"]] == texts
+    assert "[[[" in drydock("jobs show 1")
+
+
 def test_bad_input_changes_nothing(drydock, client):
     client.enqueue("k")
     for line, message in [

@@ -14,8 +14,10 @@ from drydock.cli.queue_common import report, show_rows
 from drydock.db.errors import DecodingError, InvalidInputError
 from drydock.db.redaction import redact
 from drydock.durations import format_duration
+from drydock.queue import codec
 from drydock.queue.client import Client
 from drydock.queue.client.jobs import Attempt, JobRecord
+from drydock.queue.job import ChildResult
 
 app = typer.Typer(no_args_is_help=True, help="List, inspect, cancel, retry and prune jobs.")
 
@@ -62,7 +64,7 @@ def show(
     if job is None:
         raise InvalidInputError(f"There is no job {job_id}.", "Finished jobs are pruned; see: drydock queue settings")
     if as_json:
-        print_json({"job": _fields(job), "attempts": attempts, "children": children})
+        print_json({"job": _fields(job), "attempts": attempts, "children": list(map(_child, children))})
         return
     for name, found in _fields(job).items():
         if name in ("payload", "attempt") or (
@@ -116,14 +118,33 @@ for _command in jobs_changes.COMMANDS:
 
 
 def _fields(job: JobRecord) -> dict[str, Any]:
-    """A payload or result that cannot be decoded stays text, under `payload_json` or `result_json`."""
+    """A payload or result that cannot be decoded or printed stays text, under `payload_json` or `result_json`."""
     fields = {}
-    for name in job.__struct_fields__:
+    for name, stored in msgspec.structs.asdict(job).items():
         try:
-            fields[name.removesuffix("_json")] = getattr(job, name.removesuffix("_json"))
+            found = getattr(job, name.removesuffix("_json"))
         except DecodingError:
-            fields[name] = getattr(job, name)
+            fields[name] = stored
+            continue
+        is_too_deep = name.endswith("_json") and _is_too_deep(found)
+        fields[name if is_too_deep else name.removesuffix("_json")] = stored if is_too_deep else found
     return fields
+
+
+def _is_too_deep(found: object) -> bool:
+    level = [found]
+    for _ in range(codec.MAX_DEPTH + 1):
+        containers = [
+            item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list)
+        ]
+        if not containers:
+            return False
+        level = [item for container in containers for item in container]
+    return True
+
+
+def _child(child: ChildResult) -> ChildResult:
+    return msgspec.structs.replace(child, result=_json(child.result)) if _is_too_deep(child.result) else child
 
 
 def _row(job: JobRecord) -> tuple[object, ...]:
