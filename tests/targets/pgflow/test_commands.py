@@ -72,13 +72,15 @@ def test_the_operators_commands_through_a_pooler(site, dsn, cli, local_server):
     site.age(20)
     with pgbouncer(local_server, dsn, pool_size=3) as pooled:
         cli.env["DRYDOCK_DSN"] = pooled
-        assert "Add: --target pgflow" in cli("status", expect=2).stderr
-        cli.env["DRYDOCK_TARGET"] = "pgflow"
         params = ["-pfunction=emails", "-pdeploy=true", "-pdrain_timeout=0", "-pconfirm_timeout=0"]
+        assert "Add: --target pgflow" in cli("run", "update-workers", *params, expect=2).stderr
+        cli.env["DRYDOCK_TARGET"] = "pgflow"
         assert f"drydock resume 1 --vouch {name}" in cli("run", "update-workers", *params, "-y", expect=1).stdout
         assert "stopped at step confirm" in cli("resume", "--vouch", name, "-y", expect=1).stdout
         cli("abort", "-y")
         assert f"Vouched for worker {name}" in cli("report", 1).stdout
+        assert "<html" in cli("report", 1, "--html").stdout
+        assert name in cli("top").stdout
         assert "go on claiming" in cli("function", "disable", "emails", "--reason", "incident 7").stdout
         status = json.loads(cli("status", "--json").stdout)
     assert [(each["enabled"], each["reason"]) for each in status["functions"]] == [(False, "incident 7")]

@@ -1,10 +1,11 @@
 """Run, resume and abort a runbook from a program. The command line does nothing else."""
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
-from drydock.db.errors import InvalidInputError, translated_errors
+from drydock.db.errors import DriverError, InvalidInputError, translated_errors
 from drydock.db.identity import current_actor
 from drydock.engine import recipes
 from drydock.engine.context import Options
@@ -18,8 +19,8 @@ from drydock.engine.loader import load_runbook
 from drydock.engine.model import Runbook
 from drydock.engine.operator import Operator, Preview, PreviewedStep
 from drydock.engine.outcome import Outcome
-from drydock.engine.params import Given
-from drydock.engine.plan import Plan
+from drydock.engine.params import Given, resolve_params
+from drydock.engine.plan import Plan, make_plan
 from drydock.engine.preflight import run_preflight
 from drydock.engine.problems import RunbookError
 from drydock.engine.session import Session
@@ -37,7 +38,7 @@ def preview(
     runbook: str | Path | Runbook, params: Given | None = None, *, dsn: str | None = None, target: str = DEFAULT_TARGET
 ) -> Preview:
     """A dry run: lint, preflight and the plan against live state. It changes nothing."""
-    plan = _checked_plan(runbook, params or {}, target, lint=True)
+    plan = _checked_plan(runbook, params or {}, dsn, target, lint=True)
     with translated_errors(), Session(dsn, target) as session:
         pinned = recipes.pin_params(plan, session.target)
         return run_preflight(session, recipes.plan_for(plan.runbook, pinned, session.target))
@@ -54,7 +55,7 @@ def run(
     lint: bool = True,
 ) -> Outcome:
     """Raises a DrydockError if the run is refused. Once it has started, the outcome says how it ended."""
-    plan = _checked_plan(runbook, params or {}, target, lint=lint)
+    plan = _checked_plan(runbook, params or {}, dsn, target, lint=lint)
     with translated_errors(), Session(dsn, target) as session:
         pinned = recipes.pin_params(plan, session.target)
         plan = recipes.plan_for(plan.runbook, pinned, session.target)
@@ -135,13 +136,25 @@ def abort(
         return Executor(journal, found.runbook, plan, operator, options, recipe.folder).abort(skip)
 
 
-def _checked_plan(runbook: str | Path | Runbook, params: Given, target: str, *, lint: bool) -> Plan:
+def _checked_plan(runbook: str | Path | Runbook, params: Given, dsn: str | None, target: str, *, lint: bool) -> Plan:
     loaded = runbook if isinstance(runbook, Runbook) else load_runbook(runbook)
-    plan = recipes.plan_for(loaded, params, find_target(target))
+    try:
+        plan = recipes.plan_for(loaded, params, find_target(target))
+    except InvalidInputError:
+        _suspect_the_target(loaded, params, dsn, target)
+        raise
     if lint and (problems := lint_plan(plan)):
         raise RunbookError(problems)
     recipes.require_secrets(plan)
     return plan
+
+
+def _suspect_the_target(runbook: Runbook, params: Given, dsn: str | None, target: str) -> None:
+    """If only a version is missing, what was left out may be the --target of a queue that has no labels."""
+    with suppress(InvalidInputError, DriverError):
+        make_plan(runbook, resolve_params(runbook, params, versions_optional=True), versions_optional=True)
+        with translated_errors(), Session(dsn, target) as session:
+            session.target.require_installed()
 
 
 def _idle_run(session: Session, run_id: int | None, operator: Operator) -> Run:
