@@ -40,7 +40,7 @@ def test_a_team_s_own_runbook_app_data_and_secret(cli, tmp_path):
     nowhere = {"DRYDOCK_DSN": f"postgresql:///none?host={tmp_path}", "BILLING_TOKEN": "the-real-one"}
     options = ("--app", "billing:app", "--setup", "setup.sql", "--cell", "enabled/send/inside/resume")
     shown = cli("rehearse", "book.yaml", *options, env=nowhere).stdout
-    assert "The executor gets SIGKILL inside step send" in shown and "book passed in 1 cell" in shown
+    assert "The executor gets SIGKILL inside step send" in shown and "book.yaml passed in 1 cell" in shown
 
 
 def test_a_failure_is_explained_in_words_json_and_junit_and_can_be_replayed(cli, tmp_path):

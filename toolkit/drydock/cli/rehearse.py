@@ -1,6 +1,7 @@
 """`drydock rehearse`."""
 
 import shlex
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -59,6 +60,8 @@ def rehearse(
         script_for(book, {name: given[name] for name in given if name in book.params}, target=target, sample=sample)
         for book in loaded.values()
     ]
+    # Files that were copied from one another may share a name.
+    scripts = [replace(script, name=reference) for script, reference in zip(scripts, loaded, strict=True)]
     extent = Extent(quick, cell, parse_duration(patience).total_seconds(), jobs)
     for script in scripts if cell else ():
         find_cell(script, cell or "")

@@ -10,10 +10,10 @@ from drydock.checks.rehearsal import judge
 from drydock.checks.rehearsal.adversary import Adversary
 from drydock.checks.rehearsal.executor import Refusal, Verb, execute
 from drydock.checks.rehearsal.model import Cell, CellResult, Problem, Status
-from drydock.checks.rehearsal.script import Script
+from drydock.checks.rehearsal.script import Part, Script
 from drydock.db.errors import DrydockError, translated_errors
 from drydock.engine.actions.base import Role
-from drydock.engine.outcome import Outcome
+from drydock.engine.outcome import Failure, Outcome
 from drydock.engine.session import Session
 from drydock.targets.model import Setting, Value
 
@@ -102,7 +102,7 @@ class _Play:
             return ending
         ending = self._see_through(ending)
         if isinstance(ending, Outcome) and ending.failure and ending.status != "aborting":
-            self._note_stop(ending, before)
+            self._note_stop(ending.failure, before)
             ending = self._execute("abort") if ending.status == "stopped" else ending
         if isinstance(ending, Refusal):
             self._problems.append(Problem("unfinished", f"The run could not be taken up again. {ending.message}"))
@@ -128,31 +128,28 @@ class _Play:
     def _timed_out(self, outcome: Outcome) -> bool:
         return bool(outcome.failure and outcome.failure.message.startswith("Timed out"))
 
-    def _note_stop(self, outcome: Outcome, before: judge.State) -> None:
-        assert outcome.failure
-        failure = outcome.failure
-        words = f"The run stopped at step {failure.step_id}. {failure.message}"
-        self._status, self._note = "stopped", words
-        if self._cell.start != "enabled" and not (self._clean and self._clean.status == "passed"):
-            return
-        hint, parts = "\n".join(failure.details[:5]), self._script.parts
-        if failure.step_id in parts and parts[failure.step_id].role is Role.CONFIRM:
+    def _note_stop(self, failure: Failure, before: judge.State) -> None:
+        self._status, self._note = "stopped", f"The run stopped at step {failure.step_id}. {failure.message}"
+        parts = list(self._script.parts.values())
+        here, *later = parts[list(self._script.parts).index(failure.step_id) :] if failure.step_id else [Part(None)]
+        hint, still = "\n".join(failure.details[:5]), []
+        if here.role is Role.CONFIRM:
             still = list(
                 judge.changed_state(self._session, judge.fences(before), f"at step {failure.step_id} is still")
             )
-            later = list(parts.values())[list(parts).index(failure.step_id) :]
-            if still and any(part.lifts for part in later):
-                hint = "A supervisor starts no worker behind the fence. Restore first, then confirm."
-            elif still:
-                # A missing restore shows here first, and the abort that follows would hide it.
-                self._problems += still
-            elif not any(part.ships for part in parts.values()):
-                hint = "Only a deploy step switches the sample workers' version, and this runbook has none."
-        elif self._adversary.stalled_at:
+        if still and not any(part.lifts for part in later):
+            # A missing restore shows here first, and the abort that follows would hide it.
+            self._problems += still
+        elif still:
+            hint = "A supervisor starts no worker behind the fence. Restore first, then confirm."
+        elif here.role is Role.CONFIRM and not any(part.ships for part in parts):
+            hint = "Only a deploy step switches the sample workers' version, and this runbook has none."
+        elif here.role is not Role.CONFIRM and self._adversary.stalled_at:
             hint = f"{hint}\nGive it the data that it waits for with --setup, or more time with --patience.".strip()
         elif "does not exist" in failure.message:
             hint = "The throwaway database has only the queue. Create what the step needs with --setup FILE."
-        self._problems.append(Problem("unfinished", words, hint))
+        if self._cell.start == "enabled" or (self._clean and self._clean.status == "passed"):
+            self._problems.append(Problem("unfinished", self._note, hint))
 
     def _execute(self, verb: Verb) -> Ending:
         fleet = self._fleet
