@@ -86,3 +86,19 @@ def test_parameters_come_from_the_user_then_the_sample_then_the_default(tmp_path
     assert (script.shape.functions, script.shape.old, script.shape.new) == (("billing",), "41", "v2")
     with pytest.raises(InvalidInputError, match="Add -p ticket="):
         script_for(load_runbook(runbook), {})
+
+
+def test_a_function_that_is_only_held_still_is_not_deployed(tmp_path):
+    runbook = write_runbook(
+        tmp_path,
+        """
+        steps:
+          - set_enabled: {function: [billing, reports], value: false}
+          - drain: {function: [billing, reports]}
+          - deploy: ./ship.sh
+          - retire: {function: billing, keep: v7}
+        """,
+    )
+    script = script_for(load_runbook(runbook), {})
+    assert script.shape.functions == ("billing", "reports")
+    assert script.parts["deploy"].ships == {"billing": "v7"}

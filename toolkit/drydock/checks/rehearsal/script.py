@@ -175,7 +175,7 @@ def _lifts(action: Action) -> bool:
 
 
 def _ships(deploy: PlannedStep, steps: list[PlannedStep], shape: Shape) -> dict[str, str]:
-    """A command does not say what it deploys. A lone deploy ships every function; one of several, those around it."""
+    """A command does not say what it deploys. It ships the functions whose workers the steps around it replace."""
     place = [step.id for step in steps].index(deploy.id)
     others = [at for at, step in enumerate(steps) if step.action_type.role is Role.DEPLOY and at != place]
     before = steps[max((at for at in others if at < place), default=-1) + 1 : place]
@@ -186,7 +186,8 @@ def _ships(deploy: PlannedStep, steps: list[PlannedStep], shape: Shape) -> dict[
 
     item = deploy.scope.get("item")
     near = functions_of(before, Role.DEPRECATE, Role.DRAIN) or functions_of(after, Role.CONFIRM, Role.RETIRE)
-    functions = (str(item),) if item in shape.functions else near if others and near else shape.functions
+    replaced = functions_of(steps, Role.DEPRECATE, Role.RETIRE, Role.CONFIRM) or shape.functions
+    functions = (str(item),) if item in shape.functions else near if others and near else replaced
 
     def label_of(function: str) -> str:
         about = (step.action for step in steps[place:] if function in _named([step.action], function_subject("")))
