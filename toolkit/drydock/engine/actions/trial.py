@@ -67,7 +67,7 @@ class _OnVersion(Action):
         if replaced:
             # At once, so that the old workers which an undo command starts are let in.
             ctx.settings.restore(replaced)
-            return self._spare(ctx, "it had taken over. To go back to the old code, run rollback")
+            return self._spare(ctx, "it had taken over. The old version may claim again too")
         versions = ctx.target.versions([self.function])
         old = [
             each.label for each in versions if each.last_started_at and not each.retired and each.label != self.version
