@@ -97,7 +97,8 @@ declare
     queues text[];
     keyed integer;
 begin
-    select array_agg(s.id), array_agg(case when s.key is null then s.id end), count(s.key), array_agg(distinct s.queue)
+    -- No DISTINCT here: from PostgreSQL 16 on it sorts the input of the other aggregates too.
+    select array_agg(s.id), array_agg(case when s.key is null then s.id end), count(s.key), array_agg(s.queue)
     into ids, unkeyed, keyed, queues from (
         select nextval('drydock.job_id_seq'), coalesce(g.dedup_key, g.workflow_run), coalesce(g.queue, 'default') collate "C"
         from unnest(specs) g
