@@ -1,10 +1,20 @@
 -- A gate is one budget: 'c:' and a concurrency key, 'r:' and a rate key, 'f:' and a queue's fairness value, or 'alone'.
 -- Only the holder of the admission lock spends budgets, and it never waits for a row.
 
+create or replace function drydock._value_at(payload json, path text) returns text
+language plpgsql immutable strict as $$
+begin
+    return payload #>> string_to_array(path, '.');
+exception when statement_too_complex or data_exception then
+    -- How deep a value can be read depends on the stack that is left, so enqueue cannot refuse every such payload.
+    return null;
+end $$;
+comment on function drydock._value_at is 'The text at a dotted path. Null if there is none, or the payload cannot be read.';
+
 create or replace function drydock._fairness_key(queue text, payload json, path text) returns text
 language sql immutable as $$
     -- Hashed, since a value may be too long for an index.
-    select lpad(to_hex(hashtextextended(payload #>> string_to_array(path, '.'), 0)), 16, '0') || queue
+    select lpad(to_hex(hashtextextended(drydock._value_at(payload, path), 0)), 16, '0') || queue
 $$;
 comment on function drydock._fairness_key is 'Identifies the value at a queue''s fairness path. Null if there is none.';
 
