@@ -48,10 +48,14 @@ class Proxy:
         """Forward new connections again."""
         self._stall_new = False
 
-    def cut(self):
-        """Close every open connection."""
-        for each in list(self._sockets):
+    def cut(self, only_stalled=False):
+        """Close the open connections."""
+        for each in list(self._stalled if only_stalled else self._sockets):
             _shut(each)
+
+    def connections(self):
+        """How many are being forwarded."""
+        return len(set(self._sockets) - self._stalled) // 2
 
     def _in_background(self, function, *arguments):
         thread = threading.Thread(target=function, args=arguments, daemon=True)
@@ -69,10 +73,22 @@ class Proxy:
                 if self._stall_new:
                     self._stalled.update((client, upstream))
                 if upstream.connect_ex(address):
-                    _shut(client)
+                    self._close(client, upstream)
                     continue
-                self._in_background(self._forward, client, upstream)
-                self._in_background(self._forward, upstream, client)
+                self._in_background(self._serve, client, upstream)
+
+    def _serve(self, client, upstream):
+        answers = threading.Thread(target=self._forward, args=(upstream, client), daemon=True)
+        answers.start()
+        self._forward(client, upstream)
+        answers.join()
+        self._close(client, upstream)
+
+    def _close(self, *sockets):
+        for each in sockets:
+            self._sockets.remove(each)
+            self._stalled.discard(each)
+            each.close()
 
     def _forward(self, source, sink):
         with contextlib.suppress(OSError):
