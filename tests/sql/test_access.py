@@ -92,7 +92,8 @@ def test_every_function_is_closed_to_the_public_and_pinned_and_everything_is_des
     exposed = """
         select proname from pg_proc where pronamespace = 'drydock'::regnamespace and (
             has_function_privilege('public', oid, 'execute') or obj_description(oid, 'pg_proc') is null
-            or proname !~ '^_' and not (prosecdef and 'search_path=pg_catalog, pg_temp' = any(proconfig)))
+            or prosecdef and prokind = 'p' or proname !~ '^_' and prokind = 'f'
+                and not (prosecdef and 'search_path=pg_catalog, pg_temp' = any(proconfig)))
         union all
         select relname from pg_class
         where relnamespace = 'drydock'::regnamespace and relkind in ('r', 'v')

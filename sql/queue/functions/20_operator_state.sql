@@ -17,7 +17,7 @@ create or replace function drydock._fence(scope text, name text) returns void
 language plpgsql as $$
 begin
     perform pg_advisory_xact_lock(drydock._lock_key(scope, name));
-    perform pg_notify('drydock', left(scope, 1) || ':' || name);
+    perform pg_notify('drydock', case scope when 'queue' then 'p:' else 'f:' end || name);
 end $$;
 comment on function drydock._fence is
     'Waits for the claims under way on a function or queue, and keeps new ones out until this transaction ends.';

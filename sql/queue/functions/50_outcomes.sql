@@ -200,7 +200,8 @@ comment on function drydock.release is
     'Gives claimed jobs back with the attempt refunded: in their old places, or due after `delay`. If started, counts an '
     'interruption.';
 
-create or replace function drydock.release_unheld(worker uuid, held bigint[]) returns integer
+create or replace function drydock.release_unheld(worker uuid, held bigint[], claimed_before timestamptz default 'infinity')
+returns integer
 language plpgsql as $$
 begin
     perform drydock._require_fresh_snapshots();
@@ -208,8 +209,10 @@ begin
     perform pg_advisory_xact_lock(drydock._lock_key('worker', worker::text));
     return drydock._end_claims(array(
         select j.id from drydock.live_job j
-        where j.state = 'running' and j.worker_id = worker and (j.id = any(held)) is not true for update skip locked
+        where j.state = 'running' and j.worker_id = worker and (j.id = any(held)) is not true
+            and j.claimed_at < claimed_before for update skip locked
     ), 'released');
 end $$;
 comment on function drydock.release_unheld is
-    'After a claim''s reply was lost: gives back, at no cost, the worker''s jobs that are not in `held`. Returns how many.';
+    'After a claim''s reply was lost: gives back, at no cost, the worker''s jobs that are not in `held`. Returns how many. '
+    'With claimed_before, a call that was itself given up on and arrives late spares the claims made since.';

@@ -30,14 +30,14 @@ begin
             'child_results', 'wake_job', 'maintain', 'rescue', 'prune_expired', 'settle', 'list_jobs', 'queue_counts',
             'declare_concurrency_limit', 'declare_rate_limit', 'declare_fairness', 'declare_schedule', 'due_schedules',
             'fire_schedule', 'acquire_shard', 'release_shard', 'due_in_shard', 'start_shard_attempt', 'remove_from_shard',
-            'close_shard', 'list_shards', 'cancel_worker_start'];
+            'close_shard', 'list_shards', 'cancel_worker_start', 'claim_and_commit'];
     end if;
     for signature in
         select p.oid from pg_proc p
         where p.pronamespace = 'drydock'::regnamespace and p.proname not like '\_%' and p.proname <> 'grant_access'
             and (access = 'operator' or p.proname = any(allowed))
     loop
-        execute format('grant execute on function %s to %I', signature, role);
+        execute format('grant execute on routine %s to %I', signature, role);
     end loop;
 
     if access = 'operator' then
@@ -68,6 +68,7 @@ begin
     for fn in
         select p.oid::regprocedure as signature, p.proname, p.provolatile from pg_catalog.pg_proc p
         where p.pronamespace = 'drydock'::regnamespace and (p.proname not like '\_%' or p.prorettype = 'trigger'::regtype)
+            and p.prokind = 'f' -- A procedure with these options could not commit.
     loop
         execute format('alter function %s security definer set search_path = pg_catalog, pg_temp set jit = off', fn.signature);
         -- A queue's tables swing between empty and huge faster than their statistics, and a plan made for the one is
@@ -77,7 +78,7 @@ begin
             else 'alter function %s set plan_cache_mode = force_custom_plan' end, fn.signature);
     end loop;
 
-    revoke execute on all functions in schema drydock from public;
+    revoke execute on all routines in schema drydock from public;
     for fn in
         select r.rolname, split_part(p.proname, '_', 2) as access
         from pg_catalog.pg_proc p, aclexplode(p.proacl) a, pg_catalog.pg_roles r

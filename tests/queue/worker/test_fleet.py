@@ -1,8 +1,10 @@
 """Fences, deprecation, retirement and claiming ahead."""
 
 import asyncio
+import contextlib
 import threading
 
+import psycopg
 import pytest
 
 from drydock.db.errors import DrydockError
@@ -89,12 +91,18 @@ def backlog(app, jobs, gate):
     return started
 
 
-def test_jobs_claimed_ahead_do_not_start_once_the_fence_is_heard_of(app, serve, jobs, conn, gate, backlog, monkeypatch):
+@pytest.mark.parametrize(
+    "hearing", [{"poll_interval": "1h"}, {"listen_dsn": "host=/nonexistent"}], ids=["told", "polling"]
+)
+@pytest.mark.parametrize("fence", ["set_function_enabled('mail', false)", "set_queue_paused('default', true)"])
+def test_jobs_claimed_ahead_do_not_start_once_a_fence_or_pause_is_heard_of(
+    app, serve, jobs, conn, gate, backlog, monkeypatch, fence, hearing
+):
     monkeypatch.setattr("drydock.queue.worker.runner.LONGEST_WAIT", 3600)
     monkeypatch.setattr("drydock.queue.worker.prefetch.Prefetch.ahead", lambda *_: 1000)
-    serve(app, concurrency=2)
+    serve(app, concurrency=2, **hearing)
     wait_until(lambda: len(backlog) == 2 and jobs.count("running") == 50)
-    conn.execute("select drydock.set_function_enabled('mail', false)")
+    conn.execute(f"select drydock.{fence}")
     jobs.wait_for_count("ready", 48)
     gate.set()
     jobs.wait_for_count("running", 0)
@@ -152,3 +160,20 @@ def test_a_worker_that_cannot_claim_does_not_go_on_looking_healthy(app, serve, c
     with pytest.raises(DrydockError, match="cannot claim"):
         serve(app, call_timeout=0.5).wait()
     assert scalar(conn, "select count(*) from drydock.workers where alive") == 0
+
+
+def test_the_deepest_payload_that_sql_accepts_stops_no_claim_on_a_queue_with_a_fairness_cap(app, serve, jobs, conn):
+    app.job("a")(lambda job: None)
+    conn.execute("select drydock.declare_fairness('default', 'tenant', 1)")
+    depth, deepest = 0, None
+    for step in (2**power for power in range(17, -1, -1)):
+        with contextlib.suppress(psycopg.errors.StatementTooComplex):
+            deepest = scalar(
+                conn, "select drydock.enqueue('a', repeat('[', %s) || repeat(']', %s))", *[depth + step] * 2
+            )
+            depth += step
+    neighbour = jobs.add("a", {"tenant": 1})
+    serve(app)
+    jobs.wait_for(neighbour, "completed")
+    wait_until(lambda: jobs.get(deepest, "finished"))
+    assert jobs.get(deepest, "attempt") == 1

@@ -22,6 +22,9 @@ from drydock.db.schema import QUEUE
 
 log = logging.getLogger("drydock")
 
+SETTLING = 2.0
+"""After an outage, seconds for workers to heartbeat again before they are taken for dead."""
+
 _READ_COMMITTED: LiteralString = "set transaction isolation level read committed"
 # Rolled back, out of resources, read-only after a failover, or a lock or statement timeout: not the call's fault.
 _PASSING_STATES = ("40", "53", "55", "57", "25006")
@@ -52,12 +55,21 @@ class Link:
             cursor.nextset()
             return cursor.fetchall()
 
+    def call_procedure(self, query: LiteralString, params: Sequence[object]) -> list[tuple[Any, ...]]:
+        """For one that commits, and so chooses its own isolation level."""
+        with self._turn() as conn:
+            return conn.execute(query, params).fetchall()
+
     def try_out(self, calls: Sequence[tuple[LiteralString, Sequence[object]]]) -> None:
         """Raise what these calls would raise, and change nothing."""
         for query, params in calls:
-            with self._turn() as conn, conn.transaction(force_rollback=True):
-                conn.execute(_READ_COMMITTED)
-                conn.execute(query, params)
+            with self._turn() as conn:
+                try:
+                    # In one message, so that a client which freezes or is cut off half way keeps no lock.
+                    psycopg.ClientCursor(conn).execute(f"begin; {_READ_COMMITTED}; {query}; rollback", params)
+                finally:
+                    if not conn.closed:
+                        conn.rollback()
 
     def close(self) -> None:
         """Never waits: a call under way closes the connection when it ends."""

@@ -13,7 +13,7 @@ from drydock.durations import format_duration
 from drydock.phrases import count
 from drydock.queue.children import Child, Registration, Start, starter_of
 from drydock.queue.job import Duration
-from drydock.queue.link import Link, Trouble, log
+from drydock.queue.link import SETTLING, Link, Trouble, log
 from drydock.queue.listener import Listener, resolve_listen_dsn
 from drydock.queue.threads import Bell, start_thread, stop_signals
 from drydock.queue.worker.settings import check_count, check_label, check_seconds
@@ -25,8 +25,6 @@ _WORKERS = """
 """
 _TICK = 0.05
 _CALL_TIMEOUT = 10.0
-_SETTLING = 2.0
-"""After an outage, seconds for workers to heartbeat again before they are taken for dead."""
 _MOST_DOUBLINGS = 4
 _STEADY_AFTER = 30.0
 """A child that has lasted this many seconds was not part of a crash loop."""
@@ -117,7 +115,7 @@ class Supervisor:
         """Returns how long to wait, unless woken, before the next review."""
         is_enabled = self._read_function()
         if self._settled_at == math.inf:
-            self._settled_at = monotonic() + _SETTLING
+            self._settled_at = monotonic() + SETTLING
             for child in self._children:
                 child.excuse_silence()
         self._read_children()

@@ -15,7 +15,8 @@ from drydock.queue.worker.claim import GIVEN_BACK, Batch, Claim, decode_claims, 
 from drydock.queue.worker.hooks import MOST_BACKLOG
 from drydock.queue.worker.parts import Parts
 
-_CLAIM = "select state, token, jobs::text, next_cursor, wait from drydock.claim(%s, %s::int, %s)"
+_CLAIM = "call drydock.claim_and_commit(%s, %s::int, %s, null, null, null, null, null)"
+_RELEASE = "select drydock.release_unheld(%s, %s::bigint[], %s::timestamptz), clock_timestamp()"
 _CHILDREN = "select child_id, kind, status, result::text, error from drydock.child_results(%s)"
 
 
@@ -82,7 +83,7 @@ class Claimer:
 
     def _declare(self) -> float:
         """Only a worker that may serve declares, so that old code restarting behind the fence overwrites nothing."""
-        [(state, _, _, _, wait)] = self._link.call(_CLAIM, (self._parts.identity.id, 0, None))
+        [(state, _, _, _, wait)] = self._link.call_procedure(_CLAIM, (self._parts.identity.id, 0, None))
         self._on_state(state)
         while state == "active" and self._undeclared:
             self._link.call(*self._undeclared[0])
@@ -95,7 +96,7 @@ class Claimer:
         if parts.departure.reason:
             return math.inf
         self._in_doubt = True
-        [(state, token, encoded, self._cursor, wait)] = self._link.call(
+        [(state, token, encoded, self._cursor, wait)] = self._link.call_procedure(
             _CLAIM, (parts.identity.id, wanted, self._cursor)
         )
         jobs = decode_claims(encoded) if encoded else []
@@ -154,8 +155,10 @@ class Claimer:
             self._parts.recorder.add(job)
 
     def _release_unheld(self) -> None:
-        held = int_array([job.id for job in self._parts.held.copy()])
-        self._link.call("select drydock.release_unheld(%s, %s::bigint[])", (self._parts.identity.id, held))
+        """The first call only waits for the lost claim. Its time keeps the second harmless, however late it arrives."""
+        worker, held = self._parts.identity.id, int_array([job.id for job in self._parts.held.copy()])
+        [(_, now)] = self._link.call(_RELEASE, (worker, held, "-infinity"))
+        self._link.call(_RELEASE, (worker, held, now))
         self._in_doubt = False
 
 

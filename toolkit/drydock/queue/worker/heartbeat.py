@@ -1,5 +1,6 @@
 """Registers the worker, renews its leases and learns its state, on a thread and connection that nothing else uses."""
 
+import math
 import os
 import socket
 from collections.abc import Callable
@@ -16,7 +17,8 @@ from drydock.queue.worker.standing import RETIRED_AND_FENCED
 _REGISTER = "select drydock.register_worker(%s, %s, %s, %s, %s::text[], %s::text[], %s, %s, %s::int)"
 _BEAT = """
     select state, answers, (select enabled from drydock.worker_functions where function_name = %s),
-        (select max_claim_batch from drydock.settings)
+        (select max_claim_batch from drydock.settings),
+        array(select queue from drydock.queues where paused and queue = any(%s::text[]) order by queue)
     from drydock.heartbeat(%s, %s::bigint[], %s::bigint[], %s)
 """
 _SHORTEST_GAP = 0.01
@@ -27,6 +29,7 @@ class Heartbeat:
         self._parts, self._listener, self._on_state = parts, listener, on_state
         self._link = parts.heartbeat_link
         self._is_failing = False
+        self._paused: list[str] = []
 
     def register(self, link: Link) -> None:
         parts, who = self._parts, self._parts.identity
@@ -44,7 +47,7 @@ class Heartbeat:
             except IncompatibleSchemaError:
                 raise
             except DrydockError as error:
-                self._is_failing = True
+                self._is_failing, parts.back_at = True, math.inf
                 if not parts.closed.is_set():
                     parts.closed.wait(trouble.pause_after(error))
                 continue
@@ -60,10 +63,14 @@ class Heartbeat:
         fresh_since = sent_at - min(parts.settings.lease / 10, 0.3)
         running = set(parts.runner.running)
         jobs = [job for job in parts.held.copy() if job.batch.claimed_at < fresh_since or job in running]
-        [(state, answers, enabled, parts.recorder.batch_size)] = self._link.call(
-            _BEAT, (parts.identity.function, parts.identity.id, *ids_and_tokens(jobs), self._listener.listening)
+        who = parts.identity
+        [(state, answers, enabled, parts.recorder.batch_size, paused)] = self._link.call(
+            _BEAT, (who.function, who.queues, who.id, *ids_and_tokens(jobs), self._listener.listening)
         )
-        parts.beat_at = sent_at
+        parts.beat_at, parts.back_at = sent_at, min(parts.back_at, monotonic())
+        if paused != self._paused:
+            self._paused = paused
+            parts.runner.give_back_unstarted()
         still_running = set(parts.runner.running)
         for job, answer in zip(jobs, answers, strict=True):
             if not job.in_transaction:

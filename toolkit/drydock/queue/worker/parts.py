@@ -1,5 +1,6 @@
 """What a worker's threads share."""
 
+import math
 import threading
 from collections.abc import Callable
 
@@ -24,6 +25,8 @@ class Parts:
         """Every job from its claim until its outcome is recorded. These leases, and no others, are renewed."""
         self.beat_at = 0.0
         """When the last successful heartbeat was sent."""
+        self.back_at = -math.inf
+        """When heartbeats last began to succeed after failing. Infinite while they fail."""
         self.claim_now, self.beat_now = Bell(), Bell()
         self.closed = threading.Event()
         self.loop = uvloop.new_event_loop()

@@ -160,7 +160,9 @@ class Runner:
 
     def _prepare(self, job: Claim, handler: Handler) -> bool:
         """The last look before the handler starts. If it must not, this sets the outcome."""
-        if job.stop_request or job.batch.epoch != self.epoch:
+        # A process that was frozen meanwhile may have lost the job, and a deploy may have followed.
+        is_stale = monotonic() - job.batch.claimed_at > self._settings.lease
+        if job.stop_request or job.batch.epoch != self.epoch or is_stale:
             job.outcome = GIVEN_BACK
             return False
         try:

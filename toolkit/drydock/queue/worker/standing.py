@@ -27,7 +27,9 @@ class Standing:
         scope, _, subject = payload.partition(":")
         if scope == "q" and self._state == "active" and subject in self._identity.queues:
             parts.claim_now.ring()
-        elif scope == "f" and subject == self._identity.function:
+        elif (scope == "f" and subject == self._identity.function) or (
+            scope == "p" and subject in self._identity.queues
+        ):
             # Without waiting to learn what changed: giving back for nothing is cheap, and rare.
             parts.runner.give_back_unstarted()
             self.check_now()

@@ -28,6 +28,7 @@ class Pools:
 
     def __init__(self, dsn: str, settings: Settings) -> None:
         self._dsn, self._settings = dsn, settings
+        self.commit_within = max(settings.lease, settings.call_timeout)
         self._lock = threading.Lock()
         self._sync: ConnectionPool[Connection] | None = None
         self._async: AsyncConnectionPool[AsyncConnection] | None = None
@@ -115,7 +116,7 @@ class _EitherWay:
 def _transaction(pools: Pools, job: Claim, given: psycopg.Connection[Any] | None) -> Iterator[psycopg.Connection[Any]]:
     with ExitStack() as stack:
         conn = given or stack.enter_context(pools.connection())
-        with _Ending(job, conn) as ending, conn.transaction():
+        with _Ending(job, conn, pools.commit_within) as ending, conn.transaction():
             yield conn
             if not given:
                 pools.bound_the_rest(conn)
@@ -129,7 +130,7 @@ async def _async_transaction(
 ) -> AsyncIterator[psycopg.AsyncConnection[Any]]:
     async with AsyncExitStack() as stack:
         conn = given or await stack.enter_async_context(pools.async_connection())
-        with _Ending(job, conn) as ending:
+        with _Ending(job, conn, pools.commit_within) as ending:
             async with conn.transaction():
                 yield conn
                 if not given:
@@ -141,8 +142,8 @@ async def _async_transaction(
 class _Ending:
     """Keeps the job's record of whether its outcome is written."""
 
-    def __init__(self, job: Claim, conn: psycopg.BaseConnection[Any]) -> None:
-        self._job = job
+    def __init__(self, job: Claim, conn: psycopg.BaseConnection[Any], commit_within: float) -> None:
+        self._job, self._commit_within = job, commit_within
         # Inside a transaction of the handler's, ours is a savepoint, and the commit is not ours to see.
         self._is_outermost = conn.info.transaction_status == TransactionStatus.IDLE
         self._status: str | None = None
@@ -152,7 +153,12 @@ class _Ending:
 
     def statement(self) -> Statement:
         self._job.in_transaction = True
-        return statement((self._job.outcome or COMPLETED).action, [self._job])
+        query, params = statement((self._job.outcome or COMPLETED).action, [self._job])
+        if not self._is_outermost:
+            return query, params
+        # The outcome locks the job, and no sweep takes a locked job. If the commit never comes, the server must end it.
+        bounded = f"select o.* from set_config('idle_in_transaction_session_timeout', %s, true), ({query}) o"
+        return bounded, (f"{self._commit_within * 1000:.0f}", *params)
 
     def check(self, rows: list[tuple[Any, ...]]) -> None:
         [(answer, self._status)] = rows

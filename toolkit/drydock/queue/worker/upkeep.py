@@ -7,7 +7,7 @@ from time import monotonic
 from drydock.db.errors import DrydockError
 from drydock.phrases import count
 from drydock.queue.cron import Cron
-from drydock.queue.link import Link, Trouble, is_passing, log
+from drydock.queue.link import SETTLING, Link, Trouble, is_passing, log
 from drydock.queue.worker.parts import Parts
 
 _DUE = "select name, cron, timezone, cursor_at, max_catch_up, checked_at from drydock.due_schedules()"
@@ -19,12 +19,16 @@ def keep_up(parts: Parts) -> None:
     sweeping, scheduling = Trouble("sweep", interval), Trouble("fire schedules", interval)
     complained_of: set[tuple[str, ...]] = set()
     while not parts.departure.reason:
-        # After an outage, a sweep that came before this worker's heartbeat would take away its own jobs.
-        leases_are_fresh = monotonic() - parts.beat_at < parts.settings.lease / 2
-        more = leases_are_fresh and _attempt(sweeping, parts, lambda: _sweep(link))
+        more = _may_sweep(parts) and _attempt(sweeping, parts, lambda: _sweep(link))
         _attempt(scheduling, parts, lambda: fire_due_schedules(link, complained_of))
         # Even with more to do, outcomes get their turn on the connection.
         parts.closed.wait(min(0.02, interval) if more else interval)
+
+
+def _may_sweep(parts: Parts) -> bool:
+    """After an outage, a sweep that came before the workers' heartbeats would take away jobs that they still hold."""
+    now, lease = monotonic(), parts.settings.lease
+    return now - parts.beat_at < lease / 2 and now - parts.back_at > min(SETTLING, lease)
 
 
 def _attempt(trouble: Trouble, parts: Parts, chore: Callable[[], bool | None]) -> bool:

@@ -1,0 +1,17 @@
+create or replace procedure drydock.claim_and_commit(
+    worker uuid, max_jobs integer, cursor text,
+    out state text, out token bigint, out jobs text, out next_cursor text, out wait double precision
+)
+language plpgsql as $$
+begin
+    if pg_catalog.current_setting('transaction_isolation') <> 'read committed' then
+        commit;
+        set transaction isolation level read committed;
+    end if;
+    select c.state, c.token, c.jobs::text, c.next_cursor, c.wait into state, token, jobs, next_cursor, wait
+    from drydock.claim(worker, max_jobs, cursor) c;
+    commit;
+end $$;
+comment on procedure drydock.claim_and_commit is
+    'As claim, but commits before it answers. A query commits only once its answer is sent, so a client that froze '
+    'before reading a large one would keep the fence''s lock. Call it outside a transaction.';
