@@ -77,6 +77,8 @@ def test_the_projects_site_builds_strictly_and_loads_nothing_from_elsewhere(cli,
 
     for name in shipped_runbooks():
         assert (site / f"procedures/{name}.native.sql").is_file()
+    assert not any("cannot be written for psql" in path.read_text() for path in site.glob("procedures/*.html"))
+    assert (site / "procedures/update-workers.pgflow.sql").is_file()
     rollout = (site / "procedures/update-workers.html").read_text()
     assert "Deprecated workers don't count as alive" in html.unescape(rollout)
     assert re.findall(r'dd-held"><a [^>]*><b>\d+</b>(\w+)', rollout) == [

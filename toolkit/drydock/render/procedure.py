@@ -95,7 +95,7 @@ def _views(sections: dict[str, list[Section]]) -> list[StepView]:
 
 
 def _action(section: Section) -> Action | None:
-    return None if section.step.planned.ruled_out else section.shown.action
+    return None if section.step.planned.ruled_out else section.step.action
 
 
 def _command(runbook: Runbook, script: Script, reference: str) -> str:

@@ -1,14 +1,16 @@
 """A runbook's steps in order, with each parameter that was not given standing for a psql variable."""
 
+import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 from drydock.db.errors import InvalidInputError
 from drydock.db.redaction import redact, redact_values
-from drydock.engine.arguments import evaluate, templates_in
+from drydock.engine.actions.base import Action
+from drydock.engine.arguments import arguments_of, evaluate, templates_in
 from drydock.engine.document import Block, Node
 from drydock.engine.model import Param, Runbook, Step
 from drydock.engine.params import Given, convert
@@ -68,6 +70,43 @@ class OutlinedStep:
     def shown(self) -> PlannedStep:
         """For descriptions: with a default or a <name> in each variable's place."""
         return replace(self.planned, scope=_examples(self.planned.scope), conditions=())
+
+    @cached_property
+    def action(self) -> Action | None:
+        """For descriptions. A number or text that is not known reads as the expression that gives it."""
+        step, filled = self.shown, {}
+        for name, argument in arguments_of(step.action_type).items():
+            node = step.step.arguments.get(name)
+            try:
+                filled[argument.attribute] = argument.fill(node, step.scope, step.prefix)
+            except UnavailableError:
+                if argument.kind not in _STAND_INS:
+                    if argument.required or argument.default is not None:
+                        return None
+                    continue
+                written = as_text([template.show(step.scope) for template in templates_in(node)])
+                filled[argument.attribute] = _STAND_INS[argument.kind](re.sub("{{ (.*?) }}", r"<\1>", written))
+        return step.action_type(**filled)
+
+
+class _NamedNumber(int):
+    """Counts as 1, and prints as its name."""
+
+    name: str
+
+    def __new__(cls, name: str) -> Self:
+        number = super().__new__(cls, 1)
+        number.name = name
+        return number
+
+    def __format__(self, spec: str) -> str:
+        return self.name
+
+    def __str__(self) -> str:
+        return self.name
+
+
+_STAND_INS: dict[str, Callable[[str], object]] = {"integer": _NamedNumber, "text": str, "names": lambda text: (text,)}
 
 
 @dataclass

@@ -38,7 +38,8 @@ class Section:
 
     @property
     def title(self) -> str:
-        return one_line(redact(self.shown.describe()))
+        action = None if self.step.planned.ruled_out else self.step.action
+        return one_line(redact((action or self.shown).describe()))
 
 
 @dataclass(frozen=True)
@@ -138,7 +139,7 @@ def _section(step: OutlinedStep, target: type[Target], *, wants_result: bool, is
 
 
 def _lacks(step: OutlinedStep, target: type[Target]) -> Feature | None:
-    action = None if step.planned.ruled_out else step.shown.action
+    action = None if step.planned.ruled_out else step.action
     return min(action.needs() - target.features, default=None) if action else None
 
 
