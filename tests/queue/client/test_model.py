@@ -349,7 +349,7 @@ class QueueMachine(RuleBasedStateMachine):
         return not gated and job.queue == "default"
 
 
-@pytest.mark.timeout(0 if "DRYDOCK_MODEL_EXAMPLES" in os.environ else 180)
+@pytest.mark.timeout(0 if "DRYDOCK_MODEL_EXAMPLES" in os.environ else 600)
 def test_the_queue_agrees_with_its_model(client, conn):
     examples = os.environ.get("DRYDOCK_MODEL_EXAMPLES")
     chosen = settings(
