@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from drydock import engine
-from drydock.cli.run import connection_words
+from drydock.cli.hints import connection_words
 from drydock.engine.history import History
 from tests.support.runs import SqlWorker, Watcher, is_enabled, set_enabled, write_runbook
 
@@ -23,7 +23,7 @@ def test_without_a_terminal_a_run_needs_yes(cli, conn, worker):
     assert json.loads(cli("runs", "--json").stdout) == []
 
 
-def test_a_failed_run_shows_in_status_holds_its_subject_and_is_reported(cli, conn, worker):
+def test_a_failed_run_shows_in_status_holds_its_subject_and_is_reported(cli, dsn, conn, worker):
     failed = cli(
         *ROLLOUT,
         "-p",
@@ -38,6 +38,7 @@ def test_a_failed_run_shows_in_status_holds_its_subject_and_is_reported(cli, con
     status = cli("status", expect=1).stdout
     assert "disabled by night-shift" in status
     assert "drydock resume 1" in status
+    assert "give again: --dsn" in cli("status", "--dsn", dsn, expect=1).stdout
     assert "night-shift" in cli(*ROLLOUT, "-p", "deploy=true", "--yes", expect=3).stderr
     assert "cannot be undone" in cli("abort", "--yes").stdout
     assert json.loads(cli("status", "--json").stdout)["functions"][0]["enabled"] is True

@@ -101,6 +101,10 @@ def test_only_true_passes(run, query):
     assert not run(f"steps:\n- wait: {{until: '{query}', timeout: 20ms}}").ok
 
 
+def test_a_long_expression_in_sql_is_run(run):
+    assert run(f"steps: [assert: select {'1 + ' * 200}0 = 200]").ok
+
+
 def test_a_check_cannot_write(run, conn):
     conn.execute("create table kept as select 1")
     assert "read-only" in run("steps: [assert: delete from kept returning true]").failure.message

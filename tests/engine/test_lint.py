@@ -117,6 +117,7 @@ MISTAKES = {
     "quoted in SQL": (PLAIN + "  - sql: select '{{ version }}'", 27, "inside quotes"),
     "name in SQL": (PLAIN + "  - sql: delete from {{ version }}", 27, "not for a name"),
     "commit in SQL": (PLAIN + "  - sql: select 1; commit", 27, "ends a transaction"),
+    "session setting": (PLAIN + "  - sql: set local a.b = 1; /* c */ set search_path = x", 27, "Write SET LOCAL"),
     "includes itself": (PLAIN + "  - include: book.yaml", 27, "includes itself"),
     "include lacks a value": (PLAIN + "  - include: update-workers", 27, "update-workers needs deploy"),
     "change in preflight": (PLAIN + "preflight: [shell: 'true']", 27, "is not a check"),

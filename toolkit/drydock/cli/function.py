@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from drydock.cli.hints import remind_of_connection
 from drydock.cli.options import Dsn, Env, Json, TargetName
 from drydock.cli.output import print_json, say
 from drydock.engine.manual_change import ManualChange, change_setting
@@ -42,6 +43,8 @@ def disable(
 ) -> None:
     """Fence it. Jobs that are running finish, and its workers then wait."""
     _set_enabled(Session(dsn, target), name, False, reason, as_json)
+    if not as_json:
+        remind_of_connection(dsn, env)
 
 
 def _set_enabled(session: Session, name: str, enabled: bool, reason: str, as_json: bool) -> None:

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from drydock.cli.hints import remind_of_connection
 from drydock.cli.options import Dsn, Env, Json
 from drydock.cli.output import print_json, print_table, say, text
 from drydock.cli.run_view import MARKS
@@ -62,6 +63,9 @@ def report(
         print_json(found)
     else:
         _print_report(found)
+        if found.run.is_open and not found.run.executor:
+            say(f"\n{found.run.next_commands}", style="yellow")
+            remind_of_connection(dsn, env)
 
 
 def _print_report(found: Report) -> None:
@@ -98,9 +102,6 @@ def _print_report(found: Report) -> None:
     )
     say()
     print_table(("Time (UTC)", "Who", "Step", "What"), timeline)
-    if run.is_open and not run.executor:
-        say()
-        say(run.next_commands, style="yellow")
 
 
 def _status(run: Run) -> object:

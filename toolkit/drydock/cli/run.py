@@ -1,19 +1,16 @@
 """run, resume and abort."""
 
-import shlex
 import signal
 from collections.abc import Callable
 from typing import Annotated
 
 import typer
-from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
+from drydock.cli.hints import AGAIN, connection_words
 from drydock.cli.options import Dsn, Env, Json, Params, TargetName, Yes
 from drydock.cli.output import print_json, say
 from drydock.cli.run_view import ConsoleOperator, print_outcome, print_preview
-from drydock.db.connect import resolve_dsn
 from drydock.db.errors import DrydockError
-from drydock.db.redaction import MASK
 from drydock.engine import api
 from drydock.engine.loader import load_runbook
 from drydock.engine.operator import ConflictAnswer, DoubtAnswer
@@ -101,13 +98,6 @@ def abort(
     _execute(operator, dsn, env, lambda: api.abort(run_id, given, operator=operator, dsn=dsn, skip=skip or ()))
 
 
-def connection_words(dsn: str | None, env: str | None) -> str:
-    """The options with which a later command reaches the same database."""
-    if dsn and (secret := conninfo_to_dict(resolve_dsn(dsn)).keys() & {"password", "sslpassword"}):
-        dsn = make_conninfo(resolve_dsn(dsn), **dict.fromkeys(secret, MASK))
-    return shlex.join([*(["--dsn", dsn] if dsn else []), *(["--env", env] if env else [])])
-
-
 def _execute(operator: ConsoleOperator, dsn: str | None, env: str | None, work: Callable[[], Outcome]) -> None:
     # A cancelled CI job or a closed terminal ends the run as tidily as Ctrl-C does. nohup is left to do its work.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -120,7 +110,7 @@ def _execute(operator: ConsoleOperator, dsn: str | None, env: str | None, work: 
     except DrydockError as error:
         # Without them, a run of the same number in another database might be resumed or aborted.
         if connection and "drydock " in error.remedy:
-            error.remedy += f"\nWith each command, give again: {connection}"
+            error.remedy += f"\n{AGAIN} {connection}"
         raise
     if operator.as_json:
         print_json(outcome)

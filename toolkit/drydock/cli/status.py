@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
+from drydock.cli.hints import remind_of_connection
 from drydock.cli.options import Dsn, Env, Json, TargetName
 from drydock.cli.output import print_json
 from drydock.cli.status_view import overview_tables, print_overview
@@ -34,4 +35,6 @@ def status(
         print_json(overview)
     else:
         print_overview(overview, overview_tables(overview))
+        if overview.unattended_runs:
+            remind_of_connection(dsn, env)
     raise typer.Exit(1 if overview.unattended_runs else 0)

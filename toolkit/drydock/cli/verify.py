@@ -9,6 +9,7 @@ import typer
 from drydock.checks import verify as checks
 from drydock.checks.invariants.model import Invariant
 from drydock.checks.junit import Case, write_junit
+from drydock.cli.hints import remind_of_connection
 from drydock.cli.options import Dsn, Env, Json, TargetName
 from drydock.cli.output import print_json, say, text
 from drydock.engine.session import Session
@@ -35,6 +36,8 @@ def verify(
         print_json({"ok": not faults, "checks": [invariant.name for invariant in invariants], "findings": findings})
     else:
         _print(invariants, findings)
+        if faults:
+            remind_of_connection(dsn, env)
         totals = f"{count(faults, 'fault')}, {count(len(findings) - faults, 'warning')}"
         say(f"\n{count(len(invariants), 'check')}: {totals}. Nothing was changed.", style="bold")
     raise typer.Exit(1 if faults else 0)

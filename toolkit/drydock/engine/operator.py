@@ -45,7 +45,7 @@ class Operator:
     """Workers that a check cannot judge and the operator can. The word holds for the first step that doubts them."""
 
     def notify(self, event: Event) -> None:
-        """Called on the executor's thread, sometimes inside a transaction, so it must be quick."""
+        """It must be quick: it may be called inside a transaction and, for a Notice, from another thread."""
 
     def consent(self, preview: Preview) -> bool:
         return self.yes

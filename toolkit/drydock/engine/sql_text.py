@@ -14,6 +14,24 @@ from drydock.db.connect import Connection
 from drydock.db.errors import InvalidInputError
 from drydock.engine.templates import Expression, Scope, Template, shown
 
+_UNFIT = (
+    (
+        "begin|start|commit|end|rollback|abort|savepoint|release|prepare transaction",
+        "The SQL begins or ends a transaction.",
+        "Leave that out: a step commits with its journal entry.",
+    ),
+    (
+        "vacuum|(create (unique )?index|drop index|reindex .*) concurrently",
+        "The SQL has a statement that cannot run in a transaction, and a step is one.",
+        "Put it in a migration, or run it with psql in a shell step.",
+    ),
+    (
+        "set(?! local | constraints )",
+        "The SQL changes a setting for the whole session, which a resumed run would not have.",
+        "Write SET LOCAL, in each step that needs it.",
+    ),
+)
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -62,22 +80,15 @@ class Sql:
             raise InvalidInputError(f"The SQL does not parse: {error}.", remedy) from None
         if not statements:
             raise InvalidInputError("The SQL has no statement.", "Write one.")
-        parsed = [each.stmt for each in postgast.parse(whole).stmts]
-        if any(map(_refuses_a_transaction, parsed)):
-            raise InvalidInputError(
-                "The SQL has a statement that cannot run in a transaction, and a step is one.",
-                "Put it in a migration, or run it with psql in a shell step.",
-            )
-        if any(statement.HasField("transaction_stmt") for statement in parsed):
-            raise InvalidInputError(
-                "The SQL begins or ends a transaction.", "Leave that out: a step commits with its journal entry."
-            )
         unbound = iter(expressions)
         bound = []
         found = []
         for statement in statements:
             encoded = statement.encode()
-            tokens = [t for t in postgast.scan(statement).tokens if re.fullmatch(rb"\$\d+", encoded[t.start : t.end])]
+            scanned = postgast.scan(statement).tokens
+            words = (encoded[token.start : token.end].decode().lower() for token in scanned)
+            _require_fit_for_a_step(" ".join(islice((word for word in words if word[:2] not in ("--", "/*")), 8)))
+            tokens = [t for t in scanned if re.fullmatch(rb"\$\d+", encoded[t.start : t.end])]
             found += [int(encoded[token.start + 1 : token.end]) for token in tokens]
             for number, token in reversed(list(enumerate(tokens, 1))):
                 encoded = encoded[: token.start] + b"$%d" % number + encoded[token.end :]
@@ -90,11 +101,11 @@ class Sql:
         return bound
 
 
-def _refuses_a_transaction(statement: Any) -> bool:
-    """The usual ones. PostgreSQL refuses the others when they are run."""
-    reindexes = any(option.def_elem.defname == "concurrently" for option in statement.reindex_stmt.params)
-    concurrent = reindexes or statement.index_stmt.concurrent or statement.drop_stmt.concurrent
-    return bool(concurrent or statement.vacuum_stmt.is_vacuumcmd)
+def _require_fit_for_a_step(first_words: str) -> None:
+    """By its words, because the parse tree of a long expression is too deep for the binding to hand over."""
+    for pattern, message, remedy in _UNFIT:
+        if re.match(rf"({pattern})\b", first_words):
+            raise InvalidInputError(message, remedy)
 
 
 def _adapted(value: Any) -> Any:
