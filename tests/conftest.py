@@ -19,6 +19,8 @@ def _no_configured_database():
             if name in ("DRYDOCK_DSN", "DATABASE_URL", "DRYDOCK_ENV", "FORCE_COLOR") or name.startswith("PG"):
                 patch.delenv(name)
         patch.setenv("PGHOST", "/nonexistent")
+        # Hundreds of processes would otherwise each compile the package again.
+        patch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
         yield
 
 
