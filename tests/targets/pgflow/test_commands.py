@@ -70,6 +70,7 @@ def test_the_operators_commands_through_a_pooler(site, dsn, cli, local_server):
     site.add(debounce="6s")
     name = str(site.busy_worker().id)[:8]
     site.age(20)
+    site.conn.execute("update pgmq.q_greet set vt = now()")  # A task that outlasts this is not also ready.
     with pgbouncer(local_server, dsn, pool_size=3) as pooled:
         cli.env["DRYDOCK_DSN"] = pooled
         params = ["-pfunction=emails", "-pdeploy=true", "-pdrain_timeout=0", "-pconfirm_timeout=0"]

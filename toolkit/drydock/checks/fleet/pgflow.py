@@ -70,6 +70,7 @@ class PgflowFleet(Fleet):
         for function in self.shape.functions:
             add_function(self.conn, function, self._code(function))
         self._ending = threading.Event()
+        self._strays_conn = self.cleanup.enter_context(connect(self.dsn, purpose="rehearsal"))
         self._hosting = Hosting(
             self.dsn,
             lambda: {function: self._code(function) for function in self.shape.functions},
@@ -87,7 +88,9 @@ class PgflowFleet(Fleet):
         """A start that was under way at the fence. Before the handshake, only a drain can keep one out."""
         target = PgflowTarget(self.conn)
         is_old = self.site.deployed(function) == self.shape.old
-        stray = _SampleWorker(self.site, self._ending, self.conn, function, self._code(function, self.shape.old))
+        stray = _SampleWorker(
+            self.site, self._ending, self._strays_conn, function, self._code(function, self.shape.old)
+        )
         if target.fleet([function]).functions[function].enabled and is_old:
             self.settle()
         elif target.schema.has_handshake and stray.start(str(uuid.uuid4())):

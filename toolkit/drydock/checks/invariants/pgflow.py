@@ -49,7 +49,7 @@ def _functions_without_workers(session: Session) -> Iterator[Violation]:
     # A worker that is deep in its handlers sends no heartbeat.
     busy = {worker.function for worker in session.target.workers() if worker.running and worker.state == "silent"}
     for name, function in fleet.functions.items():
-        alive = name in busy or any(map(fleet.is_alive, fleet.workers_of(name)))
+        alive = name in busy or any(map(fleet.may_claim, fleet.workers_of(name)))
         queues = fleet.queues_of(name)
         if function.enabled and not alive and function_subject(name) not in held and (queues & ready or not queues):
             yield Violation(

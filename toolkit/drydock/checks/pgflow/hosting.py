@@ -72,23 +72,30 @@ class Hosting:
 
     def _serve(self) -> None:
         try:
-            with connect(self._dsn, purpose="rehearsal") as conn:
+            with connect(self._dsn, purpose="rehearsal") as conn, connect(self._dsn, purpose="rehearsal") as cron:
                 next_tick = 0.0
                 while not self._ending.wait(_PAUSE):
                     if time.monotonic() >= next_tick:
                         next_tick = time.monotonic() + _TICK
+                        self._run_cron(cron)
                         self._tick(conn)
                     self._boot()
                     for worker in self.workers:
-                        worker.conn = conn
                         worker.move()
         except Exception as error:
             self._error = error
 
+    def _run_cron(self, cron: Connection) -> None:
+        """Workers report after the tick's clock has been read, so a busy machine never makes one look dead to it."""
+        with cron.transaction():
+            for worker in self.workers:
+                if worker.polling:
+                    worker.heartbeat()
+            for (command,) in cron.execute(_ACTIVE_JOBS).fetchall():
+                cron.execute(command)
+
     def _tick(self, conn: Connection) -> None:
         deployed = self._deployed()
-        for (command,) in conn.execute(_ACTIVE_JOBS).fetchall():
-            conn.execute(command)
         for url, invocation in conn.execute("delete from net.requests returning url, body ->> 'invocation_id'"):
             if code := deployed.get(name := url.rpartition("/")[2]):
                 self._booting.append(

@@ -250,7 +250,11 @@ def _doubt_early_workers(ctx: Context, function: str) -> list[Check]:
     if Feature.VERSIONS in ctx.target.features:
         return []
     ends = [step.finished_at for step in ctx.done_steps("deploy") if step.finished_at]
-    early = [w.name for w in ctx.target.workers([function]) if w.alive and w.started_at < ends[-1]] if ends else []
+    early = (
+        [w.name for w in ctx.target.workers([function]) if w.state != "deprecated" and w.started_at < ends[-1]]
+        if ends
+        else []
+    )
     summary = (
         f"Worker {listing(early)} of {function} started before the deploy ended, and may run old code: restart it."
     )

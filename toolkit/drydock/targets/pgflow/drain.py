@@ -38,7 +38,7 @@ def check_fence_held(schema: Schema, fleet: Fleet, since: datetime) -> Check:
         f"worker {worker.name} of {worker.function} registered {fleet.ago(worker.started_at)}"
         for function in functions
         for worker in fleet.workers_of(function.name)
-        if worker.started_at > since or fleet.is_alive(worker)
+        if worker.started_at > since or fleet.may_claim(worker)
     ]
     if late:
         summary = f"{count(len(late), 'worker')} got past the fence after the drain, and may have run old code."

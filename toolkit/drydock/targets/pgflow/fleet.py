@@ -108,6 +108,10 @@ class Fleet:
     def is_alive(self, worker: WorkerRow) -> bool:
         return self.is_heard(worker) and not worker.deprecated_at
 
+    def may_claim(self, worker: WorkerRow) -> bool:
+        """Alive, or not silent for long enough to be taken for dead."""
+        return self.is_present(worker) and not worker.deprecated_at
+
     def queues_of(self, function: str) -> set[str]:
         """Those that its present workers poll, or that its last worker polled."""
         workers = self.workers_of(function)

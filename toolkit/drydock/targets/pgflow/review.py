@@ -24,7 +24,7 @@ def functions_of_flow(fleet: Fleet, slug: str) -> list[str]:
 def leaks(fleet: Fleet, functions: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Each way in which code would go on running behind a fence on these functions, with its remedy."""
     for name in functions:
-        if fleet.functions[name].bounds.is_process and any(map(fleet.is_alive, fleet.workers_of(name))):
+        if fleet.functions[name].bounds.is_process and any(map(fleet.may_claim, fleet.workers_of(name))):
             yield (
                 f"{name} runs as a process, which pgflow cannot fence: its manager would restart the old code.",
                 "Stop its workers with their manager, which lets them finish, and have the deploy start the new ones.",
@@ -58,14 +58,15 @@ def cautions(fleet: Fleet, functions: Sequence[str]) -> Iterator[str]:
 def check_confirmed(fleet: Fleet, function: str, heard_since: datetime) -> Check:
     """Without labels, new means not deprecated."""
     row = fleet.functions[function]
-    alive = [worker for worker in fleet.workers_of(function) if fleet.is_alive(worker)]
-    if not alive:
+    present = [worker for worker in fleet.workers_of(function) if fleet.may_claim(worker)]
+    if not present:
         error = (f"its last invocation failed: {row.invocation_error}",) if row.invocation_error else ()
         return Check(Verdict.FAIL, f"{function} has no live worker.", error)
     proven = [
         worker
-        for worker in alive
-        if worker.heard_at >= heard_since
+        for worker in present
+        if fleet.is_heard(worker)
+        and worker.heard_at >= heard_since
         and worker.heard_at > worker.started_at
         and fleet.now >= worker.started_at + row.bounds.survival
     ]

@@ -31,10 +31,10 @@ _DEPRECATE = """
 _MESSAGE_COUNTS = """
     select count(*) filter (where vt <= now()), count(*) filter (where vt > now()),
         count(*) filter (where vt > now() and read_ct > 0)
-    from {}
+    from {} where msg_id <> all(%s::bigint[])
 """
-_STARTED_COUNTS = """
-    select lower(step_tasks.queue_name), count(*) from pgflow.step_tasks
+_STARTED_MESSAGES = """
+    select lower(step_tasks.queue_name), array_agg(coalesce(message_id, 0)) from pgflow.step_tasks
     where status = 'started' and step_tasks.permanently_stalled_at is null group by 1
 """
 # pgflow keeps only a task's last attempt, and nothing of a plain queue's.
@@ -100,13 +100,15 @@ class PgflowTarget(Target):
 
     def queues(self) -> list[Queue]:
         fleet = self.fleet()
-        started: dict[str, int] = dict(self.conn.execute(self.schema.fit(_STARTED_COUNTS)).fetchall())
+        started: dict[str, list[int]] = dict(self.conn.execute(self.schema.fit(_STARTED_MESSAGES)).fetchall())
         ours = {*fleet.flows, *(worker.queue for worker in fleet.workers)}
         queues = []
         for name in filter(ours.__contains__, self.queue_names()):
-            ready, hidden, read = self.conn.execute(sql.SQL(_MESSAGE_COUNTS).format(queue_table(name))).fetchall()[0]
-            running = started.get(name, 0) if name in fleet.flows else read
-            counts = {"ready": ready, "running": running, "scheduled": max(hidden - running, 0)}
+            tasks = started.get(name, [])
+            query = sql.SQL(_MESSAGE_COUNTS).format(queue_table(name))
+            ready, hidden, read = self.conn.execute(query, [tasks]).fetchall()[0]
+            running, scheduled = (len(tasks), hidden) if name in fleet.flows else (read, hidden - read)
+            counts = {"ready": ready, "running": running, "scheduled": scheduled}
             queues.append(Queue(name, {status: jobs for status, jobs in counts.items() if jobs}))
         return queues
 
