@@ -30,6 +30,7 @@ def app():
         (lambda app: app.on("succes"), "Did you mean success?"),
         (lambda app: app.cron("c", "61 * * * *"), "bad minute"),
         (lambda app: app.cron("c", "@daily", timezone="Mars/Olympus"), "no time zone"),
+        (lambda app: app.cron("c", "@daily", prority=1), "prority"),
         (lambda app: app.cron("c", "@daily", catch_up="some"), "skip, latest or all"),
         (lambda app: [app.rate_limit("k", 1) for _ in "12"], "declared twice"),
         (lambda app: Worker(App(), function="f", version="v"), "no handlers"),

@@ -48,8 +48,8 @@ def test_a_deploy_with_changed_declarations_keeps_what_operators_set(serve, jobs
 
 def test_a_faulty_declaration_stops_the_worker_even_behind_the_fence(app, serve, conn):
     app.job("a")(lambda job: None)
-    app.cron("report", "@daily", prority=1)
+    app.cron("report", "@daily", backoff="1m", max_catch_up=-1)
     conn.execute("select drydock.create_function('mail', false)")
-    with pytest.raises(InvalidInputError, match="prority"):
+    with pytest.raises(InvalidInputError, match="catch"):
         serve(app).wait()
     assert scalar(conn, "select count(*) from drydock.workers") == 0

@@ -5,18 +5,18 @@ import typing
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, Literal, LiteralString, NamedTuple, TypeVar
+from typing import Any, Literal, LiteralString, NamedTuple, TypeVar, Unpack
 
 import msgspec
 
 from drydock.db.errors import ConfigurationError
 from drydock.phrases import suggest
 from drydock.queue import codec
-from drydock.queue.cron import Cron
+from drydock.queue.client.specs import NO_PAYLOAD, JobOptions, lone_job
+from drydock.queue.cron import CatchUp, Cron
 from drydock.queue.job import Duration, Job, to_seconds
 
 EventName = Literal["claim", "heartbeat", "success", "failure", "retry", "death", "cancellation"]
-CatchUp = Literal["skip", "latest", "all"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,22 +100,21 @@ class App:
         expression: str,
         *,
         kind: str | None = None,
-        payload: object = None,
-        queue: str = "default",
+        payload: object = NO_PAYLOAD,
         timezone: str = "UTC",
         catch_up: CatchUp = "latest",
         max_catch_up: int = 100,
-        **options: object,
+        **options: Unpack[JobOptions],
     ) -> None:
         """Enqueue a job of `kind` (by default `name`) at each instant. `options` are enqueue's, such as `priority`."""
         Cron(expression, timezone)
         if catch_up not in typing.get_args(CatchUp):
             raise ConfigurationError(f"There is no catch-up rule {catch_up!r}.", "Use skip, latest or all.")
-        job = {"kind": kind or name, "payload": {} if payload is None else payload, "queue": queue} | options
+        job = lone_job({"kind": kind or name, "payload": payload, **options}, traced=False)
         self._declare(
             f"schedule {name}",
             "select drydock.declare_schedule(%s, %s, %s::json, %s, %s, %s::int)",
-            (name, expression, codec.encode(job, "job").decode(), timezone, catch_up, max_catch_up),
+            (name, expression, job, timezone, catch_up, max_catch_up),
         )
 
     def concurrency_limit(self, key: str, max_running: int) -> None:

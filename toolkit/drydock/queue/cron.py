@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
@@ -18,6 +18,8 @@ _NICKNAMES = {
     "@yearly": "0 0 1 1 *",
 }
 _MOST_COUNTED = 100_000
+
+CatchUp = Literal["skip", "latest", "all"]
 
 
 class Due(NamedTuple):
