@@ -11,7 +11,10 @@ from hypothesis import strategies as st
 from drydock import engine
 from drydock.db.errors import DrydockError, InvalidInputError
 from drydock.engine.history import History
+from drydock.engine.loader import load_runbook
+from drydock.engine.recipes import plan_for
 from drydock.engine.templates import parse_template
+from drydock.targets.registry import find_target
 from tests.support.runs import SqlWorker, Watcher, is_enabled, write_runbook
 from tests.support.waiting import scalar
 
@@ -220,3 +223,8 @@ def test_another_package_adds_an_action_through_an_entry_point(dsn, cli, tmp_pat
 def test_importing_the_package_loads_no_terminal_or_template_library():
     program = "import sys; from drydock import *; print({'typer', 'rich', 'jinja2'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+
+
+def test_a_step_that_needs_a_label_names_what_the_target_lacks():
+    with pytest.raises(InvalidInputError, match="cannot be done on pgflow, which has no version labels"):
+        plan_for(load_runbook("canary"), {"function": "emails", "deploy": "true"}, find_target("pgflow"))

@@ -7,10 +7,18 @@ from drydock.engine.operator import Preview, PreviewedStep
 from drydock.engine.plan import Plan, PlannedStep
 from drydock.engine.session import Session
 from drydock.engine.subjects import require_free
+from drydock.targets.model import Feature
 
 
 class PreflightError(DrydockError):
     """A check that the runbook asks for did not pass."""
+
+
+def missing_feature(step_id: str, target: str, feature: Feature) -> InvalidInputError:
+    return InvalidInputError(
+        f"Step {step_id} cannot be done on {target}, which has no {feature}.",
+        "Nothing was changed. Use a runbook without that step.",
+    )
 
 
 def run_preflight(session: Session, plan: Plan) -> Preview:
@@ -20,10 +28,7 @@ def run_preflight(session: Session, plan: Plan) -> Preview:
         warnings = []
         for step, action in plan.known_actions():
             for feature in sorted(action.needs() - ctx.target.features):
-                raise InvalidInputError(
-                    f"Step {step.id} cannot be done on {ctx.target.name}, which has no {feature}.",
-                    "Nothing was changed. Use a runbook without that step.",
-                )
+                raise missing_feature(step.id, ctx.target.name, feature)
             warnings += action.preflight(ctx)
         warnings += _review_fences(ctx, plan)
         for step in plan.preflight:

@@ -5,11 +5,13 @@ from pathlib import Path
 
 from drydock.db.errors import InvalidInputError
 from drydock.db.redaction import mark_withheld, redact_values
+from drydock.engine.arguments import arguments_of, templates_in
 from drydock.engine.history import Recipe, Run
 from drydock.engine.loader import load_runbook, source_path
 from drydock.engine.model import Runbook
 from drydock.engine.params import Given, resolve_params
 from drydock.engine.plan import Plan, make_plan
+from drydock.engine.preflight import missing_feature
 from drydock.engine.problems import RunbookError
 from drydock.engine.templates import Unavailable
 from drydock.engine.values import as_text
@@ -20,7 +22,16 @@ from drydock.targets.model import Feature
 def plan_for(runbook: Runbook, given: Given, target: type[Target] | Target) -> Plan:
     versions_optional = Feature.VERSIONS not in target.features
     params = resolve_params(runbook, given, versions_optional=versions_optional)
-    return make_plan(runbook, params, versions_optional=versions_optional)
+    plan = make_plan(runbook, params, versions_optional=versions_optional)
+    left_out = {name for name, param in runbook.params.items() if param.type == "version" and params[name] is None}
+    for step in plan.steps if versions_optional else ():
+        for name, argument in arguments_of(step.action_type).items():
+            used = {
+                each.source for template in templates_in(step.step.arguments.get(name)) for each in template.expressions
+            }
+            if argument.required and argument.kind == "text" and not argument.nullable and used & left_out:
+                raise missing_feature(step.id, target.name, Feature.VERSIONS)
+    return plan
 
 
 def require_secrets(plan: Plan) -> None:
