@@ -201,6 +201,14 @@ def test_a_failed_deploy_keeps_the_fence_and_abort_lifts_it(rig, target):
     assert read(target).value is True
 
 
+def test_an_abort_ends_behind_a_fence_only_for_a_known_writer(rig, target):
+    roll_out(rig, deploy="false")
+    schema = {"native": "drydock", "pgflow": "pgflow"}[target.name]
+    target.conn.execute(f"update {schema}.worker_functions set enabled = false")
+    outcome = engine.abort(operator=Watcher(), dsn=rig.dsn)
+    assert (outcome.status, read(target).value) == ("aborted" if read(target).changed_by else "aborting", False)
+
+
 def test_a_function_disabled_during_the_run_is_not_enabled_unasked(rig, target):
     outcome = roll_out(rig, Watcher(during={"deploy": lambda: write(target, False)}))
     assert "by ada" in outcome.failure.message and read(target).value is False

@@ -170,8 +170,9 @@ class Executor:
     def _settle(self, ctx: StepContext, error: ConflictError) -> None:
         recorded = ctx.recorded()
         for conflict in error.conflicts:
-            # An abort must be able to end the run, and leaving the other change alone is always safe.
-            answer = self._operator.settle_conflict(conflict) or ("keep" if self._aborting else None)
+            # An abort leaves someone's change alone. But what may only be the run's own fence must not be left unasked.
+            is_someones = self._aborting and not conflict.may_be_nobodys
+            answer = self._operator.settle_conflict(conflict) or ("keep" if is_someones else None)
             ctx.session.revive()
             if answer == "overwrite":
                 ctx.settings.overrule(conflict)

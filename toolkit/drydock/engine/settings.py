@@ -21,6 +21,11 @@ class Conflict:
     found: Reading
     wanted: Value
 
+    @property
+    def may_be_nobodys(self) -> bool:
+        """A fence that was written to, on a target that cannot say whether a person did it."""
+        return self.setting.field == "enabled" and self.found.value is False and not self.found.changed_by
+
     def __str__(self) -> str:
         return (
             f"{self.setting} was set to {self.setting.spell(self.found.value)} during the run, "
