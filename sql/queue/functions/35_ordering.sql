@@ -120,14 +120,22 @@ end $$;
 comment on function drydock._settle is
     'Acts on a bounded number of nudges, and says whether more remain. The caller holds the admission lock.';
 
+create or replace function drydock._settle_if_free() returns boolean
+language plpgsql as $$
+begin
+    perform from drydock.nudge n order by n.id limit 1;
+    if not found then
+        return false;
+    end if;
+    return case when pg_try_advisory_xact_lock(drydock._lock_key('admission', '')) then drydock._settle() else true end;
+end $$;
+comment on function drydock._settle_if_free is 'Settles, unless there is no nudge or someone else holds the admission lock.';
+
 create or replace function drydock.settle() returns boolean
 language plpgsql as $$
 begin
     perform drydock._require_fresh_snapshots();
-    if (select n.id from drydock.nudge n order by n.id limit 1) is null then
-        return false;
-    end if;
-    return case when pg_try_advisory_xact_lock(drydock._lock_key('admission', '')) then drydock._settle() else true end;
+    return drydock._settle_if_free();
 end $$;
 comment on function drydock.settle is
     'Advances the groups, trees and limits that finished jobs have freed, and says whether more remains to do. Every '

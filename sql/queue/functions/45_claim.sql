@@ -40,6 +40,7 @@ create or replace function drydock._pass_fence(
 language plpgsql as $$
 declare
     entered text[] := '{}';
+    paused text[];
     queue_name text;
     has_canary boolean;
 begin
@@ -57,11 +58,14 @@ begin
     is_changing := entered <> worker.queues;
 
     -- A new statement has a new snapshot, which holds whatever committed before the locks were granted.
-    select w.state,
-        array(select unnest(entered) except select q.queue from drydock.queues q where q.queue = any(entered) and q.paused),
+    select w.state, array(select q.queue from drydock.queues q where q.queue = any(entered) and q.paused),
         exists (select from drydock.function_versions v
                 where v.function_name = w.function_name and v.share is not null and not v.retired)
-    into state, queues, has_canary from drydock.workers w where w.id = worker.id;
+    into state, paused, has_canary from drydock.workers w where w.id = worker.id;
+    queues := entered;
+    foreach queue_name in array coalesce(paused, entered) loop
+        queues := array_remove(queues, queue_name);
+    end loop;
     state := coalesce(state, 'unknown');
     if state = 'active' and queues <> '{}' then
         lanes := array(
@@ -113,7 +117,7 @@ declare
     spent interval;
     head record;
 begin
-    more := drydock.settle();
+    more := drydock._settle_if_free();
     began := clock_timestamp();
     next_due := drydock._next_due(queues, 'scheduled');
     spent := clock_timestamp() - began;
@@ -275,16 +279,19 @@ create or replace function drydock.claim(
 )
 language plpgsql as $$
 declare
-    settings drydock.settings := (select s from drydock.settings s);
-    claimant drydock.worker := (select w from drydock.worker w where w.id = worker);
+    settings record;
+    claimant drydock.worker;
     position_ drydock.claim_cursor := json_populate_record(null::drydock.claim_cursor, coalesce(claim.cursor, '{}')::json);
     access record;
     sharded record;
     claimed record;
     scan record;
     next_due timestamptz;
+    due_in double precision;
     unsettled boolean := false;
 begin
+    select s.max_claim_batch, s.max_claim_bytes into settings from drydock.settings s;
+    select * into claimant from drydock.worker w where w.id = worker;
     perform drydock._require_fresh_snapshots(),
         drydock._check_bound('The number of jobs to claim', max_jobs, settings.max_claim_batch, 'max_claim_batch');
     access := drydock._pass_fence(claimant);
@@ -311,10 +318,10 @@ begin
         jobs := drydock._describe_claim(claimed.ids);
     end if;
 
-    wait := least(wait, case when claimed.more then 0 when unsettled then 0.005 end, (
-        -- What is overdue yet was not claimed is held by someone else, so asking again at once would only spin.
-        select case when due.at > clock_timestamp() then date_part('epoch', due.at - clock_timestamp()) else 0.02 end
-        from (select least(next_due, claimed.next_check, sharded.next_due)) due (at) where due.at is not null));
+    due_in := date_part('epoch', least(next_due, claimed.next_check, sharded.next_due) - clock_timestamp());
+    -- What is overdue yet was not claimed is held by someone else, so asking again at once would only spin.
+    wait := least(wait, case when claimed.more then 0 when unsettled then 0.005 end,
+        case when due_in <= 0 then 0.02 else due_in end);
 end $$;
 comment on function drydock.claim is
     'Claims up to max_jobs for a registered worker, if its state is active. Returns that state, one token for all the '
