@@ -1,21 +1,12 @@
-"""How long other queries stall while an ALTER TABLE waits behind a slow reader.
+"""How long other queries stall while an ALTER TABLE waits behind a slow reader."""
 
-    python -m tests.benchmarks.migration_stall [--reader SECONDS] [--rounds N]
-
-Exits 1 if Drydock stalls a query for more than 150 ms, or a migration is not applied.
-"""
-
-import argparse
 import subprocess
-import sys
-import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 from drydock.db.connect import connect
-from drydock.db.server import LocalServer
+from tests.benchmarks.report import Table, goal, ms
 from tests.support.processes import DRYDOCK
 from tests.support.waiting import wait_until_blocked_by
 
@@ -42,42 +33,35 @@ def measure(dsn, command, reader_seconds):
         try:
             with reader.transaction():
                 reader.execute("select count(*) from accounts")
-                migration = pool.submit(subprocess.run, command, capture_output=True)
+                migration = pool.submit(subprocess.run, command, capture_output=True, check=True)
                 wait_until_blocked_by(observer, reader)
                 time.sleep(reader_seconds)
-            released = time.perf_counter()
             migration.result()
-            delay = time.perf_counter() - released
         finally:
             stop.set()
-        applied = len(observer.execute("table accounts").description) == 2
+        observer.execute("select note from accounts")
         latencies = probing.result()
-        return max(latencies), len(latencies), delay if applied else None
+        return {"stall": max(latencies), "served": len(latencies)}
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--reader", type=float, default=5, metavar="SECONDS")
-    parser.add_argument("--rounds", type=int, default=3)
-    options = parser.parse_args()
-    passed = True
-    with LocalServer(durable=True) as server, tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "0001_add_note.sql")
-        file.write_text("alter table accounts add column note text;")
-        commands = {
-            "psql": [server.bindir / "psql", "-X", "-f", file, "-d"],
-            "drydock": [*DRYDOCK, "migrate", "up", folder, "--dsn"],
-        }
-        print(f"{'':8} {'longest stall':>14} {'queries served':>15} {'done after the reader':>22}")
-        for round_number in range(options.rounds):
-            for name, command in commands.items():
-                dsn = server.create_database(f"{name}_{round_number}")
-                stall, served, delay = measure(dsn, [*command, dsn], options.reader)
-                done = "not applied" if delay is None else f"{delay * 1000:,.0f} ms"
-                print(f"{name:8} {stall * 1000:11,.0f} ms {served:15,} {done:>22}", flush=True)
-                passed &= delay is not None and (name == "psql" or stall <= LONGEST_STALL)
-    sys.exit(0 if passed else 1)
+def migration(rig):
+    file = rig.folder / "migrations" / "0001_add_note.sql"
+    file.parent.mkdir()
+    file.write_text("alter table accounts add column note text;")
+    commands = {
+        "psql": [rig.server.bindir / "psql", "-X", "-f", file, "-d"],
+        "`drydock migrate up`": [*DRYDOCK, "migrate", "up", file.parent, "--dsn"],
+    }
 
+    def run(name):
+        with rig.database() as database:
+            return measure(database.dsn, [*commands[name], database.dsn], 5 * rig.scale)
 
-if __name__ == "__main__":
-    main()
+    rows = [
+        (name, ms(figures["stall"]), f"{figures['served']:,.0f}",
+         "" if name == "psql" else goal(ms(LONGEST_STALL), figures["stall"] <= LONGEST_STALL))
+        for name, figures in rig.interleave(commands, run).items()
+    ]  # fmt: skip
+    return Table(
+        ("`ALTER TABLE` behind a 5 s reader", "Longest stall of another query", "Queries served", "Goal"), rows
+    )

@@ -1,0 +1,88 @@
+"""Measures Drydock beside its peers, on a throwaway server with default durability. Exits 1 if a goal is missed."""
+
+import argparse
+import os
+import platform
+import re
+import signal
+import sys
+import tempfile
+from pathlib import Path
+
+import psutil
+
+from drydock.db.connect import connect
+from drydock.db.server import LocalServer
+from tests.benchmarks import comparison, features, migration_stall, rollouts, volume
+from tests.benchmarks.report import put_block
+from tests.benchmarks.rig import ROOT, Rig
+from tests.benchmarks.systems import find_peers
+
+PAGE = ROOT / "runbooks" / "manual" / "performance.md"
+WITH_PEERS = {"drain": comparison.drain, "enqueue": comparison.enqueue, "pick-up": comparison.pick_up}
+SECTIONS = WITH_PEERS | {
+    "features": features.features,
+    "backlog": volume.backlog,
+    "snapshot": volume.snapshot,
+    "rollouts": rollouts.rollouts,
+    "fence": rollouts.fence,
+    "migration": migration_stall.migration,
+    "commands": volume.commands,
+}
+
+
+def read_options():
+    parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description=__doc__)
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"By default all: {', '.join(SECTIONS)}.")
+    parser.add_argument("--rounds", type=int, default=3, help="Each figure is the median of this many.")
+    parser.add_argument("--scale", type=float, default=1, help="Shrinks the sizes, to try the benchmark out.")
+    parser.add_argument("--publish", action="store_true", help="Writes the tables and the chart into the manual.")
+    options = parser.parse_args()
+    if unknown := set(options.sections) - SECTIONS.keys():
+        parser.error(f"there is no section {min(unknown)}; choose from {', '.join(SECTIONS)}")
+    if options.rounds < 1 or not 0 < options.scale <= 1:
+        parser.error("--rounds must be 1 or more, and --scale above 0 and at most 1")
+    if options.publish and (options.sections or options.scale != 1 or options.rounds != 3):
+        parser.error("the manual's figures come from one complete run, so --publish takes nothing else")
+    return options
+
+
+def describe_setup(server, peers):
+    with connect(server.dsn()) as conn:
+        postgres = conn.info.parameter_status("server_version").split()[0]
+    cpuinfo = "".join(path.read_text() for path in Path("/proc").glob("cpuinfo"))
+    processor = next(iter(re.findall(r"model name\s*: (.*)", cpuinfo)), platform.machine())
+    machine = (
+        f"{os.cpu_count()} cores ({processor}), {psutil.virtual_memory().total / 2**30:.0f} GB, {platform.system()}"
+    )
+    software = [f"PostgreSQL {postgres}", f"Python {platform.python_version()}"]
+    return (
+        f"Measured on {machine}.\n{', '.join([*software, *(f'{peer} {version}' for peer, version in peers.items())])}."
+    )
+
+
+def main():
+    options = read_options()
+    # So that the workers are ended then too.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    chosen = [name for name in SECTIONS if name in options.sections or not options.sections]
+    tables = {}
+    with tempfile.TemporaryDirectory() as folder:
+        peers = find_peers(folder) if WITH_PEERS.keys() & chosen else {}
+        with LocalServer(durable=True, settings={"max_connections": "300"}) as server:
+            setup = describe_setup(server, peers)
+            print(setup, flush=True)
+            rig = Rig(server, Path(folder), options.rounds, options.scale, list(peers))
+            for name in chosen:
+                print(f"\n{name}", flush=True)
+                tables[name] = SECTIONS[name](rig)
+                print(f"\n{tables[name]}", flush=True)
+    if options.publish:
+        for name, block in {"setup": setup, **tables}.items():
+            put_block(PAGE, name, str(block))
+        PAGE.with_name("drain.svg").write_text(tables["drain"].chart)
+    sys.exit(any(table.has_miss for table in tables.values()))
+
+
+if __name__ == "__main__":
+    main()

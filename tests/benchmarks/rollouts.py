@@ -1,0 +1,108 @@
+"""What a rollout costs the queue, read from the times that the database recorded for each claim."""
+
+import shlex
+import time
+from contextlib import contextmanager
+
+from tests.benchmarks.report import Table, goal, ms
+from tests.benchmarks.rig import WORKER, poll
+from tests.support.processes import DRYDOCK
+
+_LAUNCHER = f"version=$(cat version); touch launched-$version-$$; exec {shlex.join(WORKER)} --version $version"
+_BUSY = "select count(*) from drydock.workers where running > 0"
+_HANDOVER = """
+    select date_part('epoch', max(claimed_at) filter (where claimed_version = 'v1')),
+        date_part('epoch', max(ended_at) filter (where claimed_version = 'v1' and outcome = 'completed')),
+        (select date_part('epoch', min(started_at)) from drydock.workers where version = 'v2'),
+        date_part('epoch', min(claimed_at) filter (where claimed_version = 'v2'))
+    from drydock.attempts"""
+_LONGEST_GAP = """
+    select date_part('epoch', max(gap)) from (
+        select claimed_at, claimed_at - lag(claimed_at) over (order by claimed_at) as gap from drydock.attempts
+    ) gaps where claimed_at > %s"""
+
+
+@contextmanager
+def _busy_fleet(rig):
+    """A supervisor's two workers, with a backlog of jobs that take about 10 ms."""
+    with rig.database() as database:
+        database.fill(50_000)
+        database.settle()
+        (rig.folder / "version").write_text("v1")
+        for marker in rig.folder.glob("launched-*"):
+            marker.unlink()
+        supervisor = [*DRYDOCK, "supervise", "--function", "bench", "--workers", "2", "--", "sh", "-c", _LAUNCHER]
+        database.start(supervisor, do="stay busy", seconds=0.01)
+        poll(lambda: database.value(_BUSY) == 2, every=0.05)
+        yield database
+
+
+def _roll_out(database, runbook, *params):
+    given = [f"-p{param}" for param in ("function=bench", "version=v2", "deploy=echo v2 > version", *params)]
+    database.start([*DRYDOCK, "run", runbook, "--yes", *given]).finish()
+    poll(lambda: database.value("select exists (select from drydock.attempts where claimed_version = 'v2')"), 0.05)
+
+
+def _update_workers(rig):
+    with _busy_fleet(rig) as database:
+        _roll_out(database, "update-workers")
+        last_claim, last_outcome, registered, first_claim = database.conn.execute(_HANDOVER).fetchone()
+        launched = min(marker.stat().st_mtime for marker in rig.folder.glob("launched-v2-*"))
+        pause = first_claim - last_claim
+        return {"pause": pause, "own": pause - max(last_outcome - last_claim, 0) - (registered - launched)}
+
+
+def _rolling_update(rig):
+    with _busy_fleet(rig) as database:
+        began = database.value("select clock_timestamp()")
+        _roll_out(database, "rolling-update", "watch=1s", "room_after=200ms")
+        return {"gap": database.value(_LONGEST_GAP, began)}
+
+
+def rollouts(rig):
+    ways = {"update-workers": _update_workers, "rolling-update": _rolling_update}
+    update, rolling = rig.interleave(ways, lambda name: ways[name](rig)).values()
+    return Table(
+        ("Two supervised workers, busy with 10 ms jobs", "Result", "Goal"),
+        [
+            ("`update-workers`: claiming stops for", ms(update["pause"]), ""),
+            ("The same, less the last handlers and the new worker's start-up", ms(update["own"]),
+             goal("500 ms", update["own"] <= 0.5)),
+            ("`rolling-update`: the longest gap between claims", ms(rolling["gap"]),
+             goal("100 ms", rolling["gap"] <= 0.1)),
+        ],
+    )  # fmt: skip
+
+
+def fence(rig):
+    workers = max(int(50 * rig.scale), 2)
+    with rig.database() as database:
+        database.fill(rig.sized(200_000) + 10_000)
+        database.settle()
+        database.value("select drydock.create_function('bench', false)")
+        for _ in range(workers):
+            database.start_worker(do="stay busy", seconds=0.5)
+        poll(lambda: database.value("select count(*) from drydock.workers where listening") == workers, every=0.2)
+
+        def timed_under_load(statement):
+            database.value("select drydock.set_function_enabled('bench', true)")
+            time.sleep(0.5)
+            poll(lambda: database.value(_BUSY) == workers, every=0.05)
+            began = time.perf_counter()
+            database.value(statement)
+            return time.perf_counter() - began
+
+        fences = sorted(timed_under_load("select drydock.set_function_enabled('bench', false)") for _ in range(11))
+        deprecation = timed_under_load("select count(*) from drydock.deprecate_workers('bench')")
+        began = time.perf_counter()
+        poll(lambda: not database.value("select exists (select from drydock.workers where present)"), every=0.02)
+        drained = time.perf_counter() - began
+    return Table(
+        ("50 worker processes, each running ten jobs of 250 to 750 ms", "Result", "Goal"),
+        [
+            ("Fence: the median and the slowest of 11", f"{ms(fences[5])}, {ms(fences[-1])}",
+             goal("100 ms", fences[-1] <= 0.1)),
+            ("Deprecating them all", ms(deprecation), ""),
+            ("From then until the last has stopped", ms(drained), ""),
+        ],
+    )  # fmt: skip
