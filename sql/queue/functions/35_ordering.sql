@@ -44,28 +44,30 @@ comment on function drydock._release_parents is 'Lets the parents whose children
 create or replace function drydock._advance_groups(groups text[]) returns text[]
 language plpgsql as $$
 declare
-    heads bigint[];
     queues text[];
-    advanced integer;
+    missed text[];
 begin
-    heads := array(
-        select head.id from (select distinct unnest(groups) collate "C" order by 1) g (key), lateral (
-            select j.id, j.state from drydock.live_job j where j.group_key = g.key and j.group_position is not null
+    -- Each head becomes its group's holder here, under the admission lock, and can then be claimed like a plain job.
+    -- Within one statement a ctid is safe, and spares two index searches. A head that changed meanwhile is missed.
+    with heads as materialized (
+        select head.ctid as place, g.key from (select distinct unnest(groups) collate "C" order by 1) g (key), lateral (
+            select j.ctid, j.state from drydock.live_job j where j.group_key = g.key and j.group_position is not null
             order by j.group_position limit 1
-        ) head where head.state = 'grouped');
-    -- Each becomes its group's holder here, under the admission lock, and can then be claimed like a plain job.
-    with freed as (
+        ) head where head.state = 'grouped'
+    ), freed as (
         update drydock.live_job j set state = drydock._resting_state(j.run_at, null), group_position = 0
-        where j.id = any(array(
-            select l.id from drydock.live_job l where l.id = any(heads) and l.state = 'grouped' for update skip locked))
-        returning j.queue
+        where j.ctid = any(array(
+            select l.ctid from drydock.live_job l where l.ctid = any(array(select h.place from heads h))
+            for update skip locked))
+        returning j.queue, j.group_key
     )
-    select array_agg(distinct f.queue), count(*) into queues, advanced from freed f;
-    if advanced < cardinality(heads) then
-        perform drydock._nudge(
-            array(select j.group_key from drydock.live_job j where j.id = any(heads) and j.state = 'grouped'), null, null, null);
+    select array(select f.queue from freed f group by 1), case when (select count(*) from freed) < (select count(*) from heads)
+        then array(select h.key from heads h except select f.group_key from freed f) end
+    into queues, missed;
+    if missed is not null then
+        perform drydock._nudge(missed, null, null, null);
     end if;
-    return queues;
+    return nullif(queues, '{}');
 end $$;
 comment on function drydock._advance_groups is 'Makes each group''s head claimable, and returns their queues.';
 
