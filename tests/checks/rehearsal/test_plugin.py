@@ -25,7 +25,8 @@ def test_a_missing_restore(drydock_rehearse):
 """
 
 
-def test_the_fixtures_in_a_project_of_its_own(tmp_path):
+def test_the_fixtures_in_a_project_of_its_own(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)
     (tmp_path / "test_own.py").write_text(USER_TESTS)
     (tmp_path / "book.yaml").write_text("name: book\nsteps: [{set_paused: {queue: mail, value: true}}]")
     command = [sys.executable, "-m", "pytest", "-q", "-W", "error"]

@@ -25,7 +25,13 @@ def run_script(session: Session, script: Script, quiet: bool = False) -> None:
         fire_deferred_triggers(session, script.steps[-1])
     run_checks(session, script.verifies, "verify")
     session.conn.execute(_CLEAN_SESSION)
+    forget_prepared(session, script)
     session.guard_transaction()
+
+
+def forget_prepared(session: Session, script: Script) -> None:
+    if any(statement.matches("prepare") for statement in script.statements):
+        session.conn.execute("deallocate all")
 
 
 def run_step(session: Session, step: Step, quiet: bool = False) -> None:

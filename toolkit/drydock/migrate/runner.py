@@ -12,7 +12,7 @@ import psycopg
 from drydock.db.connect import connect
 from drydock.db.errors import DrydockError, InvalidInputError, is_connection_loss, translate
 from drydock.db.schema import OPS, QUEUE
-from drydock.migrate.atomic import run_script
+from drydock.migrate.atomic import forget_prepared, run_script
 from drydock.migrate.contract import refuse_unmarked_removal, require_contract, unknown_names
 from drydock.migrate.errors import ContractError, MigrationError
 from drydock.migrate.folder import Migration, Source, format_version, read_folder
@@ -265,6 +265,7 @@ def _forgetting_prepared(
     """A prepared statement outlives even a rollback."""
     try:
         return attempt()
-    finally:
-        if not session.conn.closed and any(each.matches("prepare") for each in script.statements):
-            session.conn.execute("deallocate all")
+    except BaseException:
+        if not session.conn.closed:
+            forget_prepared(session, script)
+        raise
