@@ -1,0 +1,147 @@
+"""Traffic, rollouts and faults side by side, then calm, then the verdict."""
+
+import contextlib
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from drydock import Client
+from drydock.queue.link import Link
+from tests.faults import operators
+from tests.faults.chaos import Chaos
+from tests.faults.ground import CalledOffError, Ground, StuckError
+from tests.faults.judge import LEDGER_ROWS, RESULTS, Judge
+from tests.faults.traffic import Producer
+from tests.support.processes import DRYDOCK
+
+_BACKLOG = "select count(*) from drydock.jobs where not finished"
+
+
+@dataclass(frozen=True)
+class Form:
+    """The least that a campaign does. It also has every kind of fault, and rollouts from enabled and from disabled."""
+
+    faults: int
+    jobs: int
+    rate: int
+    """Jobs a second."""
+    gap: float
+    """Seconds between the faults that strike the fleet and the database."""
+
+
+SHORT = Form(faults=12, jobs=3000, rate=300, gap=1.5)
+LONG = Form(faults=500, jobs=500_000, rate=1300, gap=0.6)
+
+
+@dataclass(frozen=True)
+class Report:
+    faults: dict[str, int]
+    figures: dict[str, int]
+    violations: dict[str, list[str]]
+
+    @property
+    def broken(self):
+        return {promise: cases[:10] for promise, cases in self.violations.items() if cases}
+
+
+def run_campaign(folder, form, seed, prepare=None):
+    """`prepare` is given the database's connection string before anything runs."""
+    began = time.monotonic()
+    with (
+        Ground(folder) as ground,
+        Client(ground.dsn) as client,
+        contextlib.closing(Link(ground.dsn, "producer", 10)) as link,
+    ):
+        if prepare:
+            prepare(ground.dsn)
+        campaign = _Campaign(ground, form, seed, Producer(client, link, ground.record, seed))
+        stuck = campaign.play()
+        judge = Judge(ground.record.entries(), ground.ask(RESULTS), ground.ask(LEDGER_ROWS))
+        tracebacks = [str(log) for log in ground.logs() if b"Traceback" in log.read_bytes()]
+        violations = judge.violations() | {
+            "stalls": stuck,
+            "tracebacks": tracebacks,
+            "findings of verify": campaign.findings,
+        }
+    figures = judge.figures() | {"seconds": round(time.monotonic() - began)}
+    return Report({kind: ground.faults[kind] for kind in campaign.kinds}, figures, violations)
+
+
+class _Campaign:
+    def __init__(self, ground, form, seed, producer):
+        self._ground, self._form, self._producer = ground, form, producer
+        self._chaos, self._operators = Chaos(ground, seed), operators.Operators(ground, seed)
+        self.kinds = [*self._chaos.kinds, *operators.KINDS]
+        self.findings = []
+        self._rolling, self._rollouts_are_over = threading.Event(), threading.Event()
+
+    def play(self):
+        """Returns what got stuck, if anything did."""
+        try:
+            self._side_by_side(self._send, self._strike, self._roll_out)
+            self._side_by_side(self._settle)
+        except StuckError as error:
+            self._ground.called_off.clear()
+            return [str(error)]
+        return []
+
+    def _side_by_side(self, *activities):
+        with ThreadPoolExecutor() as threads:
+            futures = [threads.submit(activity) for activity in activities]
+            try:
+                while not all(each.done() for each in futures):
+                    if any(each.done() and each.exception() for each in futures):
+                        raise CalledOffError
+                    self._ground.tend()
+                    time.sleep(0.05)
+            except CalledOffError:
+                self._ground.called_off.set()
+            except BaseException:
+                self._ground.called_off.set()
+                raise
+        for future in futures:
+            with contextlib.suppress(CalledOffError):
+                future.result()
+
+    def _has_struck_enough(self):
+        faults = self._ground.faults.copy()
+        is_complete = all(faults[kind] for kind in self._chaos.kinds)
+        return is_complete and faults.total() >= self._form.faults and self._producer.acknowledged >= self._form.jobs
+
+    def _send(self):
+        self._producer.keep_sending(self._form.rate, self._ground.pause, self._rollouts_are_over.is_set)
+
+    def _strike(self):
+        self._ground.wait_until(self._rolling.is_set, "the first rollout")
+        for _ in self._chaos.strikes():
+            self._ground.pause(self._form.gap)
+            if self._has_struck_enough():
+                return
+
+    def _roll_out(self):
+        ground = self._ground
+        ground.wait_until(lambda: ground.ask("select from drydock.jobs where finished limit 1"), "the first job")
+        self._rolling.set()
+        for number, _ in enumerate(self._operators.rollouts(), start=1):
+            if number >= 2 and self._has_struck_enough():
+                break
+            self._let_workers_catch_up()
+        self._rollouts_are_over.set()
+
+    def _let_workers_catch_up(self):
+        """Otherwise the fence would nearly always be up, and most jobs would run only after the last fault."""
+        deadline = time.monotonic() + 15
+        while time.monotonic() < deadline and self._ground.ask(_BACKLOG)[0][0] > 5 * self._form.rate:
+            self._ground.pause(0.5)
+
+    def _settle(self):
+        ground = self._ground
+        ground.wait_until(lambda: ground.is_calm, "the faults to be lifted")
+        ground.wait_until(lambda: all(e.poll() is not None for e in self._operators.executors), "executors to end")
+        while left := ground.ask(_BACKLOG)[0][0]:
+            ground.wait_until(lambda: ground.ask(_BACKLOG)[0][0] < left, f"any of {left} jobs to finish")
+            ground.pause(0.2)
+        verify = ground.start([*DRYDOCK, "verify"], ground.dsn)
+        if verify.wait():
+            self.findings.append(verify.output)
