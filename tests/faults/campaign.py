@@ -16,6 +16,7 @@ from tests.faults.traffic import Producer
 from tests.support.processes import DRYDOCK
 
 _BACKLOG = "select count(*) from drydock.jobs where not finished"
+_HEAD_START = 30
 
 
 @dataclass(frozen=True)
@@ -30,8 +31,8 @@ class Form:
     """Seconds between the faults that strike the fleet and the database."""
 
 
-SHORT = Form(faults=12, jobs=3000, rate=300, gap=1.5)
-LONG = Form(faults=500, jobs=500_000, rate=1300, gap=0.6)
+SHORT = Form(faults=12, jobs=3000, rate=300, gap=1)
+LONG = Form(faults=500, jobs=500_000, rate=1400, gap=0.45)
 
 
 @dataclass(frozen=True)
@@ -118,6 +119,14 @@ class _Campaign:
             self._ground.pause(self._form.gap)
             if self._has_struck_enough():
                 return
+            while self._is_ahead_of_the_work():
+                self._ground.pause(0.3)
+
+    def _is_ahead_of_the_work(self):
+        """On a slow machine, faults would otherwise keep the fleet down, and the jobs would run only after the last."""
+        finished = self._producer.acknowledged - self._ground.ask(_BACKLOG)[0][0]
+        is_ahead = self._ground.faults.copy().total() > finished * self._form.faults / self._form.jobs + _HEAD_START
+        return is_ahead and not self._rollouts_are_over.is_set()
 
     def _roll_out(self):
         ground = self._ground

@@ -20,13 +20,13 @@ class Chaos:
     def __init__(self, ground, seed):
         self._ground, self._seed = ground, seed
         self._weighted = {
-            "SIGKILL of a worker": (6, lambda dice: self._kill(self._worker(dice))),
-            "SIGSTOP of a worker": (7, lambda dice: self._freeze(self._worker(dice), dice)),
+            "SIGKILL of a worker": (10, lambda dice: self._kill(self._worker(dice))),
+            "SIGSTOP of a worker": (12, lambda dice: self._freeze(self._worker(dice), dice)),
             "SIGKILL of the supervisor": (1, lambda _: self._kill(self._supervisor())),
             "SIGSTOP of the supervisor": (2, lambda dice: self._freeze(self._supervisor(), dice)),
             "immediate restart of PostgreSQL": (1, self._restart),
-            "terminated backends": (10, self._terminate),
-            "stalled proxy": (2, self._stall),
+            "terminated backends": (12, self._terminate),
+            "stalled proxy": (3, self._stall),
         }
         self.kinds = list(self._weighted)
 
@@ -39,9 +39,7 @@ class Chaos:
             if struck:
                 del owed[struck]
                 self._ground.count_fault(struck)
-                yield
-            else:
-                self._ground.pause(0.03)
+            yield
 
     def _cards(self):
         """Every kind once, and then by weight. Each has dice of its own, so a second try changes no later fault."""
