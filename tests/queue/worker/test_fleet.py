@@ -177,3 +177,14 @@ def test_the_deepest_payload_that_sql_accepts_stops_no_claim_on_a_queue_with_a_f
     jobs.wait_for(neighbour, "completed")
     wait_until(lambda: jobs.get(deepest, "finished"))
     assert jobs.get(deepest, "attempt") == 1
+
+
+def test_a_run_of_suspects_is_taken_one_at_a_time_and_not_with_a_batch_each(app, serve, jobs, conn):
+    """Two crashes in a row make a suspect of every job that was claimed ahead."""
+    app.job("a")(lambda job: None)
+    suspects = jobs.add_all([{"kind": "a"}] * 30)
+    conn.execute("update drydock.live_job set crashes = 2, attempt = 2")
+    jobs.add_all([{"kind": "a"}] * 100)
+    serve(app, concurrency=40)
+    jobs.wait_for_count("completed", 130)
+    assert scalar(conn, "select count(*) from drydock.past_claim where job_id > %s", max(suspects)) < 300

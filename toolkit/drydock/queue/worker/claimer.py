@@ -28,6 +28,8 @@ class Claimer:
         self._job_bytes = 0.0
         self._undeclared = list(parts.app.declarations.values())
         self._failing_since = math.inf
+        self._met_suspect = False
+        """Suspects come in runs, and whatever is claimed beside one has to be given back."""
         self._in_doubt = False
         """A claim may have committed without its reply arriving."""
 
@@ -79,7 +81,8 @@ class Claimer:
             return poll_interval
         if not (room := parts.runner.room(self._job_bytes)):
             return poll_interval
-        return min(self._claim(min(room, parts.recorder.batch_size)), poll_interval)
+        wanted = 1 if self._met_suspect else min(room, parts.recorder.batch_size)
+        return min(self._claim(wanted), poll_interval)
 
     def _declare(self) -> float:
         """Only a worker that may serve declares, so that old code restarting behind the fence overwrites nothing."""
@@ -101,6 +104,7 @@ class Claimer:
         )
         jobs = decode_claims(encoded) if encoded else []
         alone = self._read_extras(jobs)
+        self._met_suspect = alone is not None
         batch = Batch(token, monotonic(), epoch, parts.beat_now.ring, parts.pools.transaction)
         for job in jobs:
             job.batch = batch
