@@ -140,8 +140,8 @@ class _Campaign:
 
     def _let_workers_catch_up(self):
         """Otherwise the fence would nearly always be up, and most jobs would run only after the last fault."""
-        deadline = time.monotonic() + 15
-        while time.monotonic() < deadline and self._ground.ask(_BACKLOG)[0][0] > 5 * self._form.rate:
+        deadline = time.monotonic() + 8
+        while time.monotonic() < deadline and self._ground.ask(_BACKLOG)[0][0] > 10 * self._form.rate:
             self._ground.pause(0.5)
 
     def _settle(self):
