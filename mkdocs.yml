@@ -18,6 +18,7 @@ nav:
       - manual/quick-start*
       - manual/concepts*
       - manual/guarantees*
+      - manual/fault-tests*
   - Procedures:
       - manual/choosing*
       - procedures/*
