@@ -39,6 +39,6 @@ def held_error(run: Run, subject: str) -> SubjectHeldError:
     if run.executor:
         return SubjectHeldError(
             f"{message} {run.executor} is executing it now.",
-            f"Wait for it, and follow it with: drydock report {run.id}",
+            f"Wait for it, and follow it with: drydock report {run.id}\nIf it has just died: drydock resume {run.id}",
         )
     return SubjectHeldError(f"{message} Nobody is executing it.", run.next_commands)
