@@ -21,7 +21,7 @@ from drydock.engine.values import as_text
 Scope = Mapping[str, Any]
 
 MAX_EXPRESSION = 500
-_EXPRESSION = re.compile(r"""\{\{((?:"[^"\n]*"|'[^'\n]*'|[^"'}]|\}(?!\}))*+)\}\}""")
+_EXPRESSION = re.compile(r"""\{\{((?:"[^"\n]*"|'[^'\n]*'|[^"'}]|\}(?!\}))*)\}\}""")
 _FILTERS = ("abs", "default", "first", "float", "int", "last", "length", "list", "lower", "max", "min", "sort", "sum",
             "trim", "unique", "upper")  # fmt: skip
 
