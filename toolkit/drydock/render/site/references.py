@@ -15,8 +15,10 @@ from drydock.engine.arguments import arguments_of
 from drydock.render.markup import MARKDOWN
 
 _SHARED_OPTIONS = ("--dsn", "--env")
-_COMMENT = re.compile(r"comment on (function|table|view|column) ([\w.]+)")
-_FUNCTION = re.compile(r"^create or replace function (([\w.]+)\(.*?)\s+language\s", re.DOTALL | re.MULTILINE)
+_COMMENT = re.compile(r"comment on (function|procedure|table|view|column) ([\w.]+)")
+_FUNCTION = re.compile(
+    r"^create or replace (?:function|procedure) (([\w.]+)\(.*?)\s+language\s", re.DOTALL | re.MULTILINE
+)
 
 
 def actions_page() -> str:
@@ -93,7 +95,7 @@ def sql_page() -> str:
             if kind == "column" and owner in named:
                 named[owner].columns[last] = comment
             elif kind != "column" and not last.startswith("_") and not comment.startswith("Internal"):
-                subject = path.stem.lstrip("0123456789_").replace("_", " ") if kind == "function" else f"{kind}s"
+                subject = f"{kind}s" if kind in ("table", "view") else path.stem.lstrip("0123456789_").replace("_", " ")
                 named[name] = _SqlObject(last, comment, signatures.get(name, ""))
                 groups.setdefault(f"{owner}: {subject}", []).append(named[name])
     return MARKDOWN.get_template("sql.md.j2").render(groups=groups)
