@@ -10,7 +10,7 @@ from psycopg.conninfo import make_conninfo
 
 import drydock
 from drydock import AsyncClient, Client
-from drydock.db.connect import connect
+from drydock.db.connect import connect, connect_async
 from tests.support.network import Proxy, pgbouncer
 from tests.support.waiting import scalar, wait_until, wait_until_blocked_by
 
@@ -136,6 +136,45 @@ def test_a_forked_child_leaves_its_parents_connection_alone(client, conn):
     os.waitpid(child, 0)
     assert len(client.list_jobs().jobs) == 2
     wait_until(lambda: scalar(conn, f"select array_agg(pid) {OURS}") == [ours])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_does_not_wait_for_its_parents_calls(dsn, conn):
+    with Client(dsn, pool_size=1, pool_timeout=0) as client, connect(dsn) as holder, ThreadPoolExecutor() as threads:
+        with holder.transaction():
+            client.enqueue("k", dedup_key="d", conn=holder)
+            threads.submit(client.enqueue, "k", dedup_key="d")
+            wait_until_blocked_by(conn, holder)
+            if not (child := os.fork()):
+                try:
+                    client.enqueue("from_child")
+                finally:
+                    os._exit(0)
+            os.waitpid(child, 0)
+        assert scalar(conn, "select count(*) from drydock.jobs where kind = 'from_child'") == 1
+
+
+def test_a_client_outlives_its_event_loop(dsn):
+    async def crowd():
+        return await asyncio.gather(*(client.enqueue("k") for _ in range(3)))
+
+    client = AsyncClient(dsn, pool_size=1)
+    try:
+        assert [job.id for _ in range(2) for job in asyncio.run(crowd())] == [1, 2, 3, 4, 5, 6]
+    finally:
+        asyncio.run(client.close())
+
+
+def test_a_refusal_does_not_roll_back_a_job_that_another_task_added(dsn, client):
+    async def scenario():
+        async with AsyncClient(dsn) as shared, await connect_async(dsn, purpose="test") as mine, mine.transaction():
+            using = shared.using(mine)
+            await using.enqueue("first")
+            return await asyncio.gather(using.enqueue("k", stage="s"), using.enqueue("kept"), return_exceptions=True)
+
+    refused, kept = asyncio.run(scenario())
+    assert isinstance(refused, drydock.InvalidInputError)
+    assert client.get_job(kept.id).kind == "kept"
 
 
 def test_the_sessions_formats_do_not_matter(client, dsn):

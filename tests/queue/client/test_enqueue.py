@@ -1,6 +1,7 @@
 import math
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from zoneinfo import ZoneInfo
 
 import psycopg
 import pytest
@@ -187,3 +188,9 @@ def test_the_current_span_becomes_the_jobs_trace_context(either):
     current = f"00-{context.trace_id:032x}-{context.span_id:016x}-{context.trace_flags:02x}"
     found = [(job.traceparent, job.tracestate) for job in either.list_jobs().jobs]
     assert found == [(None, None), (current, None), (current, None), (current, None), (given, "a=1")]
+
+
+def test_a_batch_tells_apart_the_hour_that_the_clocks_repeat(client):
+    times = [datetime(2030, 10, 27, 2, 30, tzinfo=ZoneInfo("Europe/Paris"), fold=fold) for fold in (0, 1)]
+    added = client.enqueue_many({"kind": "k", "run_at": at} for at in times)
+    assert [client.get_job(job.id).run_at.timestamp() for job in added] == [at.timestamp() for at in times]

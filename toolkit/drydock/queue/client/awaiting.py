@@ -10,13 +10,11 @@ from psycopg.rows import dict_row
 from drydock.db.connect import AsyncConnection, connect_async
 from drydock.queue.client import exchange
 from drydock.queue.client.base import BaseClient
-from drydock.queue.client.call import Call, Rows, Statement, T
+from drydock.queue.client.call import Call, Rows, Statement, T, lock_of
 
 
 class AsyncClient(BaseClient[AsyncConnection]):
     """`Client`'s methods, awaited. The tasks of one event loop may share it. No call is ever repeated for you."""
-
-    _semaphore = staticmethod(asyncio.Semaphore)
 
     async def __aenter__(self) -> Self:
         return self
@@ -41,14 +39,16 @@ class AsyncClient(BaseClient[AsyncConnection]):
                 return call.decode(await self._pooled(call.statement))
             conn = self._require_kind(given, psycopg.AsyncConnection)
             steps = exchange.on_callers_connection(conn, call, self._checked_databases)
-            return call.decode(await _converse(conn, steps))
+            async with lock_of(conn, asyncio.Lock):
+                return call.decode(await _converse(conn, steps))
         except psycopg.Error as error:
             raise exchange.typed(error) from error
 
     async def _pooled(self, statement: Statement) -> Rows:
+        turns = self._pool.turns(asyncio.Semaphore, asyncio.get_running_loop())
         try:
-            async with asyncio.timeout(self._pool.timeout if self._turns.locked() else None):
-                await self._turns.acquire()
+            async with asyncio.timeout(self._pool.timeout if turns.locked() else None):
+                await turns.acquire()
         except TimeoutError:
             raise self._pool.exhausted() from None
         try:
@@ -58,7 +58,7 @@ class AsyncClient(BaseClient[AsyncConnection]):
                     return exchange.read_id(await conn.wait(exchange.send_directly(conn, statement)))
                 return await _fetch(conn, statement)
         finally:
-            self._turns.release()
+            turns.release()
 
     async def _connect(self) -> AsyncConnection:
         conn = await connect_async(self._dsn, purpose="client", deadline=self._deadline)

@@ -37,7 +37,6 @@ class BaseClient(Enqueueing, Jobs, Claims, Limits, Shards, Schedules, Controls, 
         self._dsn = make_conninfo(resolve_dsn(dsn), client_encoding="utf8")
         self._pool: Pool[C] = Pool(pool_size, to_seconds(pool_timeout, "pool_timeout"))
         self._deadline = None if timeout is None else to_seconds(timeout, "timeout")
-        self._turns = self._semaphore(pool_size)
         self._conn: AnyConnection | None = None
         self._checked_databases: set[object] = set()
 
@@ -58,10 +57,6 @@ class BaseClient(Enqueueing, Jobs, Claims, Limits, Shards, Schedules, Controls, 
 
     @staticmethod
     def _method(describe: Callable[..., Any]) -> Callable[..., Any]:
-        raise NotImplementedError
-
-    @staticmethod
-    def _semaphore(size: int, /) -> Any:
         raise NotImplementedError
 
     def _require_kind(self, conn: object, kind: type[Kind]) -> Kind:

@@ -10,13 +10,11 @@ from psycopg.rows import dict_row
 from drydock.db.connect import Connection, connect
 from drydock.queue.client import exchange
 from drydock.queue.client.base import BaseClient
-from drydock.queue.client.call import Call, Rows, Statement, T
+from drydock.queue.client.call import Call, Rows, Statement, T, lock_of
 
 
 class Client(BaseClient[Connection]):
     """Threads may share it, and it survives a fork. No call is ever repeated for you."""
-
-    _semaphore = staticmethod(threading.Semaphore)
 
     def __enter__(self) -> Self:
         return self
@@ -40,12 +38,14 @@ class Client(BaseClient[Connection]):
             if given is None:
                 return call.decode(self._pooled(call.statement))
             conn = self._require_kind(given, psycopg.Connection)
-            return call.decode(_converse(conn, exchange.on_callers_connection(conn, call, self._checked_databases)))
+            with lock_of(conn, threading.RLock):
+                return call.decode(_converse(conn, exchange.on_callers_connection(conn, call, self._checked_databases)))
         except psycopg.Error as error:
             raise exchange.typed(error) from error
 
     def _pooled(self, statement: Statement) -> Rows:
-        if not self._turns.acquire(timeout=self._pool.timeout):
+        turns = self._pool.turns(threading.Semaphore)
+        if not turns.acquire(timeout=self._pool.timeout):
             raise self._pool.exhausted()
         try:
             conn = self._pool.take() or self._connect()
@@ -54,7 +54,7 @@ class Client(BaseClient[Connection]):
                     return exchange.read_id(conn.wait(exchange.send_directly(conn, statement)))
                 return _fetch(conn, statement)
         finally:
-            self._turns.release()
+            turns.release()
 
     def _connect(self) -> Connection:
         conn = connect(self._dsn, purpose="client", deadline=self._deadline)

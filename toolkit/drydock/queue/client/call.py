@@ -3,6 +3,7 @@
 from collections.abc import Callable, Coroutine, Iterable
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Any, Concatenate, Generic, Literal, NamedTuple, ParamSpec, TypeVar, overload
+from weakref import WeakKeyDictionary
 
 import msgspec
 import psycopg
@@ -18,6 +19,14 @@ P = ParamSpec("P")
 T = TypeVar("T")
 Rows = list[dict[str, Any]]
 AnyConnection = psycopg.Connection[Any] | psycopg.AsyncConnection[Any]
+
+_locks: WeakKeyDictionary[AnyConnection, Any] = WeakKeyDictionary()
+
+
+def lock_of(conn: AnyConnection, kind: Callable[[], T]) -> T:
+    """Calls on a caller's connection take turns: rolling back a refused one would take along any sent meanwhile."""
+    lock: T = _locks.get(conn) or _locks.setdefault(conn, kind())
+    return lock
 
 
 class Statement(NamedTuple):

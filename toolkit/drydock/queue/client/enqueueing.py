@@ -81,7 +81,9 @@ def _plain_jobs(jobs: list[Any]) -> Statement | None:
         for job in jobs:
             shape = {**job}
             payloads.append(codec.encode(shape.pop("payload", NO_PAYLOAD)))
-            choices.append(places.setdefault(tuple(shape.items()), len(places)))
+            # The two occurrences of a time that the clocks repeat are equal to Python.
+            key = (*shape.items(), "run_at" in shape and getattr(shape["run_at"], "fold", 0))
+            choices.append(places.setdefault(key, len(places)))
             if len(variants) < len(places):
                 if len(places) > _MOST_VARIANTS or not shape.keys() <= _SHARED_BY_A_BATCH:
                     return None

@@ -8,9 +8,9 @@ import os
 import select
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from psycopg.errors import ReadOnlySqlTransaction
 from psycopg.pq import TransactionStatus
@@ -20,13 +20,14 @@ from drydock.db.errors import ConfigurationError, PoolError
 from drydock.durations import format_duration
 
 C = TypeVar("C", Connection, AsyncConnection)
+Semaphore = TypeVar("Semaphore")
 
 # A firewall may have forgotten an older one without telling either end.
 _LONGEST_IDLE_SECONDS = 60
 
 
 class Pool(Generic[C]):
-    """Does no I/O that could block. The client bounds how many connections are out, and opens new ones."""
+    """Does no I/O that could block. The client waits for its turn, and opens new connections."""
 
     def __init__(self, size: int, timeout: float) -> None:
         if not isinstance(size, int) or size < 1:
@@ -35,6 +36,20 @@ class Pool(Generic[C]):
         self._idle: deque[tuple[C, float, int]] = deque()
         self._inherited: list[C] = []
         self._closed = False
+        self._turns: dict[int, tuple[object, Any]] = {}
+
+    def turns(self, kind: Callable[[int], Semaphore], loop: object = None) -> Semaphore:
+        """Bounds how many connections are out.
+
+        Each process has its own, since the threads that held turns at a fork do not exist in the child to give them
+        back. A new event loop gets a new one too, since asyncio's serves only the loop that first waited on it.
+        """
+        pid = os.getpid()
+        found = self._turns.get(pid) or self._turns.setdefault(pid, (loop, kind(self.size)))
+        if found[0] is not loop:
+            found = self._turns[pid] = (loop, kind(self.size))
+        semaphore: Semaphore = found[1]
+        return semaphore
 
     def take(self) -> C | None:
         """A connection that is still good, if there is one."""
