@@ -2,8 +2,8 @@ name: retire-function
 summary: Take a worker function out of service for good, leaving no job behind.
 description: |
   Stop its producers and schedules first. The run waits until no job depends on the function, then disables it and
-  retires all its versions. Jobs that another function's live workers can run do not count. If the jobs cannot drain,
-  because nothing is claiming them or they are due too late, the run says so and changes nothing.
+  retires all its versions. Jobs that another enabled function's live workers can run do not count. If the jobs cannot
+  drain, because nothing is claiming them or they are due too late, the run says so and changes nothing.
 
   To bring the function back, run `rollback` with its last label, then `drydock function enable`.
 leaves_changes: true

@@ -86,9 +86,11 @@ def test_a_move_accounts_for_jobs_cancelled_and_enqueued_meanwhile(dsn, conn, wa
     )
 
 
-def test_a_move_does_not_pass_when_jobs_have_vanished(dsn, conn, waiting):
+def test_a_move_stops_once_when_jobs_have_vanished(dsn, conn, waiting):
     vanish = AfterABatch(lambda: conn.execute("delete from drydock.live_job where id = %s", [waiting[-1]]))
     assert "deleted the other 1" in engine.run("move-queue", MOVE, operator=vanish, dsn=dsn).failure.message
+    assert engine.resume(operator=Watcher(), dsn=dsn).ok
+    assert "deleted the other 1" in summary_of(conn, "move")
 
 
 def test_a_locked_job_is_passed_over_and_then_moved(dsn, conn, waiting):
@@ -166,6 +168,24 @@ def test_a_batch_that_has_not_run_holds_the_next_back(dsn, conn, jobs, waiting):
         engine.run("replay-dead-jobs", REPLAY, operator=Watcher(), dsn=dsn)
 
 
+def test_a_resumed_replay_counts_the_rest_of_the_batch_that_stopped_it(dsn, conn, jobs):
+    def fail(most):
+        for claim in worker.claim(most):
+            conn.execute("select drydock.fail(%s, %s, 'again', retry => false)", claim)
+
+    class FailingOne(Watcher):
+        def notify(self, event):
+            if isinstance(event, events.StepProgress):
+                fail(1)
+
+    jobs.add_all([{"kind": "send", "payload": {}}] * 5)
+    kill_all(conn)
+    worker = SqlWorker(conn)
+    assert "1 of the last 5" in engine.run("replay-dead-jobs", REPLAY, operator=FailingOne(), dsn=dsn).failure.message
+    assert engine.resume(operator=FailingOne(), dsn=dsn).ok
+    assert summary_of(conn, "replay") == "Replayed 5 of 5 dead jobs; 5 failed."
+
+
 def test_recovery_frees_the_job_that_blocks_another_runs_drain(dsn, conn, jobs):
     worker = SqlWorker(conn)
     hung, _ = enqueue(conn), enqueue(conn)
@@ -177,6 +197,17 @@ def test_recovery_frees_the_job_that_blocks_another_runs_drain(dsn, conn, jobs):
     assert (worker.complete(stale), worker.complete(fresh)) == ("superseded", "applied")
     assert jobs.get(hung, "status", "attempt") == ("scheduled", 0)
     assert engine.resume(operator=Watcher(), dsn=dsn).ok
+
+
+def test_a_resumed_recovery_takes_what_its_corrected_limit_says(dsn, conn):
+    worker = SqlWorker(conn)
+    enqueue(conn)
+    [slow] = worker.claim()
+    conn.execute("update drydock.live_job set claimed_at = now() - interval '5m'")
+    watcher = Watcher(during={"take-back": interrupt})
+    assert engine.run("recover-stuck-jobs", {"running_for": "1m"}, operator=watcher, dsn=dsn).status == "stopped"
+    assert engine.resume(None, {"running_for": "1h"}, operator=Watcher(), dsn=dsn).ok
+    assert worker.complete(slow) == "applied"
 
 
 def test_a_shard_that_cannot_drain_in_time_stays_open(dsn, conn):

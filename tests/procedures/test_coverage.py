@@ -150,3 +150,15 @@ def test_a_function_found_disabled_ends_disabled_by_the_same_person(dsn, conn, r
     outcome = engine.run(runbook, params, operator=Watcher(), dsn=dsn)
     assert outcome.ok, outcome
     assert (is_enabled(conn), scalar(conn, "select changed_by from drydock.worker_functions")) == (False, "on-call")
+
+
+def test_a_function_is_not_retired_in_favour_of_one_that_is_fenced_too(dsn, conn):
+    def fence_the_other():
+        conn.execute("select drydock.set_function_enabled('other', false)")
+
+    SqlWorker(conn)
+    SqlWorker(conn, function="other")
+    enqueue(conn)
+    watcher = Watcher(before={"fence": fence_the_other})
+    outcome = engine.run("retire-function", {"function": "emails"}, operator=watcher, dsn=dsn)
+    assert (outcome.status, outcome.failure.step_id) == ("aborted", "recheck")

@@ -1,7 +1,7 @@
 """Waiting for a function's or a shard's jobs to be done, and saying so when they never will be."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Annotated
 
@@ -73,7 +73,10 @@ class AwaitBacklog(_AwaitJobs, OnFunctions):
         return f"{lead} no job depends on {listing(self.function)}"
 
     def backlog(self, ctx: Context) -> list[Backlog]:
-        return Handover.read(ctx, self.function, None).dependants(ctx, self.abandon)
+        handover = Handover.read(ctx, self.function, None)
+        # A fenced function is no heir: another run may be retiring it in favour of this one.
+        heirs = [each for each in handover.others if each.claiming]
+        return replace(handover, others=heirs).dependants(ctx, self.abandon)
 
 
 @dataclass(frozen=True, kw_only=True)

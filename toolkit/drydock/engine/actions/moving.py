@@ -121,7 +121,11 @@ class MoveJobs(OnJobs):
             ended = jobs.finished_since(self.queue, self.kind, since, ctx.memo["up_to"])
             words += f"; {ended:,} ended or were cancelled first"
             if (missing := found - moved - ended) > 0:
-                raise StepFailure(f"{words}. Something else has moved or deleted the other {missing:,}.")
+                words += f". Something else has moved or deleted the other {missing:,}"
+                # Nothing can bring them back, so stopping every time would leave no way to finish.
+                if missing > ctx.memo.get("missing", 0):
+                    ctx.remember(missing=missing)
+                    raise StepFailure(f"{words}.", remedy="If that was meant, resume: nothing is left to move.")
         left = total(each for each in jobs.backlog([self.queue]) if not self.kind or each.kind in self.kind)
         stay = f" Still in {self.queue}: {count(left, 'job')}, enqueued since or in a shard." if left else ""
         return Result(f"{words}.{stay}", {"found": found, "moved": moved, "left": left})

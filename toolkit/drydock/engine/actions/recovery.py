@@ -77,9 +77,9 @@ class TakeBackJobs(OnJobs):
 
     def execute(self, ctx: StepContext) -> None:
         # Fixed once, so that a resume tomorrow does not take jobs that the operator was never shown.
-        if "before" not in ctx.memo:
-            ctx.remember(before=(ctx.began_at - self.running_for).isoformat(), taken=0, ids=[])
-        before = datetime.fromisoformat(ctx.memo["before"])
+        if "began" not in ctx.memo:
+            ctx.remember(began=ctx.began_at.isoformat(), taken=0, ids=[])
+        before = datetime.fromisoformat(ctx.memo["began"]) - self.running_for
         while True:
             with ctx.transaction():
                 batch = jobs_of(ctx.target).take_back(self.queue, before)

@@ -1,6 +1,7 @@
 """Running dead jobs again, a batch at a time."""
 
 import time
+from collections.abc import Sized
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Annotated
@@ -75,7 +76,7 @@ class ReplayJobs(OnJobs):
     def execute(self, ctx: StepContext) -> None:
         if "began" not in ctx.memo:
             found = total(jobs_of(ctx.target).dead(self._which(ctx)))
-            counts = dict.fromkeys(("after", "replayed", "failed", "passed_over"), 0)
+            counts = dict.fromkeys(("after", "replayed", "failed", "reported", "passed_over"), 0)
             ctx.remember(began=ctx.began_at.isoformat(), found=found, size=_FIRST_BATCH, batch=[], **counts)
         self._judge_batch(ctx)
         while self._revive_batch(ctx):
@@ -112,14 +113,15 @@ class ReplayJobs(OnJobs):
         return bool(answers)
 
     def _judge_batch(self, ctx: StepContext) -> None:
-        """A batch stops the run once. A resume goes on to the next, starting small again."""
+        """A batch stops the run once. A resume waits for the rest of it, then starts small again."""
         if not (ids := ctx.memo["batch"]):
             return
         errors = self._await_batch(ctx, ids).errors
-        too_many = self._too_many(len(errors), len(ids))
-        size = _FIRST_BATCH if too_many else ctx.memo["size"]
-        ctx.remember(batch=[], failed=ctx.memo["failed"] + len(errors), size=size)
-        if too_many:
+        failed = ctx.memo["failed"] + max(len(errors) - ctx.memo["reported"], 0)
+        if not self._must_stop(ctx, errors):
+            ctx.remember(batch=[], failed=failed, reported=0)
+        else:
+            ctx.remember(failed=failed, reported=len(errors), size=_FIRST_BATCH)
             raise StepFailure(
                 f"{len(errors):,} of the last {len(ids):,} failed again. {self._tally(ctx)}",
                 [f"job {job}: {' '.join(error.split())[:200]}" for job, error in errors[:_ERRORS_SHOWN]],
@@ -129,7 +131,7 @@ class ReplayJobs(OnJobs):
         deadline = time.monotonic() + self.timeout.total_seconds()
         while True:
             retries = jobs_of(ctx.target).retries(ids, datetime.fromisoformat(ctx.memo["since"]))
-            if not retries.untried or self._too_many(len(retries.errors), len(ids)):
+            if not retries.untried or self._must_stop(ctx, retries.errors):
                 return retries
             words = f"{retries.untried:,} of the last {len(ids):,} have yet to run. {self._tally(ctx)}"
             if time.monotonic() >= deadline:
@@ -140,8 +142,9 @@ class ReplayJobs(OnJobs):
             ctx.progress(Check(Verdict.UNKNOWN, words, remaining=self._unreached(ctx) + retries.untried))
             time.sleep(min(ctx.options.poll_interval, 0.1))
 
-    def _too_many(self, failed: int, tried: int) -> bool:
-        return failed / tried > self.tolerance
+    def _must_stop(self, ctx: Context, errors: Sized) -> bool:
+        """`reported` is how many of this batch had failed when it stopped the run, if it has."""
+        return not ctx.memo["reported"] and len(errors) / len(ctx.memo["batch"]) > self.tolerance
 
     def _unreached(self, ctx: Context) -> int:
         return max(int(ctx.memo["found"] - ctx.memo["replayed"] - ctx.memo["passed_over"]), 0)
