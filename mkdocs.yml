@@ -19,24 +19,35 @@ nav:
       - manual/concepts*
       - manual/guarantees*
       - manual/fault-tests*
+  - On call:
+      - manual/recovery*
+      - manual/monitoring*
+      - manual/verify*
   - Procedures:
       - manual/choosing*
       - procedures/*
-  - Runbooks:
+  - Your runbooks:
       - manual/writing-runbooks*
-      - manual/recovery*
       - manual/rehearsal*
       - manual/rendering*
-      - manual/monitoring*
-      - manual/verify*
+      - manual/extending*
+  - Platforms:
       - manual/platforms*
       - manual/pgflow*
       - manual/targets*
-      - manual/extending*
   - Migrations:
       - manual/migrations*
       - manual/upgrading*
   - The queue:
+      - manual/jobs*
+      - manual/handlers*
+      - manual/workers*
+      - manual/uniqueness*
+      - manual/ordering*
+      - manual/trees*
+      - manual/shards-and-schedules*
+      - manual/operating-the-queue*
+      - manual/sql-protocol*
       - manual/*
   - Reference:
       - reference/*
