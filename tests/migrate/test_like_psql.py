@@ -37,7 +37,8 @@ COPY rows (id, note) FROM STDIN WITH (
 copy rows to stdout;
 prepare add(int) as insert into log values ($1);
 execute add(7);
-select '{"a": 1}'::jsonb ? 'a', '%s', 5 % 2
+select '{"a": 1}'::jsonb ? 'a', '%s', 5 % 2;
+copy rows from stdin
 """
 
 OWN_TRANSACTIONS = """
@@ -66,6 +67,7 @@ NEEDS_COMMITS = {
         create schema s; begin; set local search_path = s; create table inside (); commit; create table outside ();
         begin; create temp table t () on commit drop; commit; begin; create temp table t () on commit drop; commit;
     """,
+    "cursors end with their transaction": "begin; declare c cursor for select 1; commit;" * 2,
     "an isolation level is chosen": """
         begin isolation level serializable; create table a as select current_setting('transaction_isolation') i; commit;
         begin; set transaction isolation level repeatable read;

@@ -64,6 +64,18 @@ def test_the_deadline_ends_the_retries(project, holder):
     assert project.tables() == ["t"]
 
 
+def test_a_catch_all_handler_does_not_swallow_the_lock_timeout(project, holder):
+    body = "begin perform 'é'; exception when others then null; end"
+    block = f"create function f() returns void language plpgsql as $f$ {body} $f$; alter table t add c int;"
+    project.write({"1_a.sql": f"DO $do$ BEGIN {block} EXCEPTION WHEN OTHERS THEN NULL; END $do$"})
+    with holder.transaction(), pytest.raises(LockDeadlineError):
+        holder.execute("table t")
+        project.migrator(deadline=0).up()
+    project.up()
+    assert project.column("select c from t") == []
+    assert project.column("select trim(prosrc) from pg_proc where proname = 'f'") == [body]
+
+
 def test_a_concurrent_build_is_not_cut_off(project, holder, background):
     project.write({"1_a.sql": "create index concurrently t_n on t (n)"})
     waited = (

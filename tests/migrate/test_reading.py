@@ -80,6 +80,11 @@ def test_checksums_ignore_bom_and_line_endings_only(read):
     assert same[1].up.text == same[0].up.text
 
 
+def test_a_carriage_return_that_ends_no_line_is_data(read):
+    unix, windows = read({"1_a.sql": "select 'a\rb\nc';\n", "2_a.sql": "select 'a\rb\r\nc';\r\n"})
+    assert unix.up.text == windows.up.text == "select 'a\rb\nc';\n"
+
+
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [

@@ -63,6 +63,8 @@ def test_down_starts_only_if_every_file_has_a_way_down(project, down):
     [
         "create table a (); select 1 / 0",
         "create table a (); vacuum a; selcet 1",
+        "create table a (); vacuum a; lock a; insert into a default values",
+        "begin\ncreate table a ();\ncommit;",
         "begin; create table a (); commit; begin; create table b (); commit; select 1 / 0",
         "-- drydock:verify select count(*) = 1 from a\nbegin; create table a (); commit;",
         "create table a ();\n-- drydock:verify\nselect true\nfrom a;",
@@ -150,11 +152,25 @@ def test_a_ledger_from_an_incompatible_future_is_left_alone(project):
 
 
 def test_passwords_reach_neither_the_ledger_nor_a_message(project):
-    project.write({"1_a.sql": "begin; create role never password 'hunter2'; rollback;"}).up()
+    text = r"""
+        begin; create role never password 'hunter2'; alter role never password E'a\'hunter2';
+        do $$ begin execute 'alter role never password ''a''''hunter2'''; end $$; rollback;
+    """
+    project.write({"1_a.sql": text}).up()
     assert "hunter2" not in str(project.column("select m::text from drydock_ops.migrations m"))
-    with pytest.raises(MigrationError) as failure:
-        project.write({"2_a.sql": "alter role nobody_here password\n  'hunter2'"}).up()
-    assert "nobody_here" in str(failure.value) and "hunter2" not in str(failure.value)
+    for typed in ("\n  'hunter2'", '"hunter2"', "hunter2", "= 'hunter2'", "$p$hunter2$p$"):
+        with pytest.raises(MigrationError) as failure:
+            project.write({"2_a.sql": f"alter role nobody_here password {typed}"}).up()
+        assert "nobody_here" in str(failure.value) and "hunter2" not in str(failure.value)
+
+
+def test_a_routine_that_fails_after_a_commit_is_said_to_be_partly_done(project):
+    project.write(
+        {"1_a.sql": "do $a$ begin raise notice 'password '; commit; perform 1 / 0; end $a$ language 'plpgsql'"}
+    )
+    with pytest.raises(MigrationError, match="perhaps some or all of line 1"):
+        project.up()
+    assert len(project.migrator(in_doubt="done").up()) == 1
 
 
 def test_notices_are_passed_on(project):

@@ -49,7 +49,8 @@ def run_step(session: Session, step: Step, quiet: bool = False) -> None:
 
 def fire_deferred_triggers(session: Session, step: Step) -> None:
     """Now, and not at the commit, so that they run under the file's settings and fail with its name."""
-    session.execute(replace(step.statements[-1], sql="set constraints all immediate", words=("set",), data=None))
+    sql = "set constraints all immediate -- the deferred checks of all statements up to this line"
+    session.execute(replace(step.statements[-1], sql=sql, words=("set",), data=None))
 
 
 def run_checks(session: Session, queries: Iterable[Statement], directive: str) -> None:

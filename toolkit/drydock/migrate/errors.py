@@ -5,7 +5,13 @@ import re
 from drydock.db.errors import DrydockError
 from drydock.db.redaction import MASK, redact
 
-_SQL_PASSWORD = re.compile(r"(\bpassword\s+)(e?'(?:[^']|'')*'|(\$\w*\$).*?\3)", re.IGNORECASE)
+_SQL_PASSWORD = re.compile(
+    r"""(\bpassword(?:\s*=\s*|\s+))(?:
+        ''(?:[^'\n]|'''')+''  # inside another string, as for EXECUTE
+        | e'(?:[^'\\]|\\.|'')*' | '(?:[^']|'')*' | (\$\w*\$)[^\n]*?\2
+    )""",
+    re.IGNORECASE | re.VERBOSE | re.DOTALL,
+)
 
 
 class MigrationError(DrydockError):

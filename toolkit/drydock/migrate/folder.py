@@ -112,7 +112,7 @@ def read_source(path: Path, file: str) -> Source:
         raise InvalidInputError(f"{file} has NUL bytes, as UTF-16 does.", "Save the file as UTF-8.")
     # Where other lines end in a bare LF, a CR is somebody's data, as in pg_dump's output.
     if text.count("\n") == text.count("\r\n"):
-        text = re.sub("\r\n?", "\n", text)
+        text = text.replace("\r\n" if "\n" in text else "\r", "\n")
     return Source(file, text)
 
 

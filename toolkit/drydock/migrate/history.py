@@ -75,7 +75,7 @@ def refuse_foreign_history(conn: Connection, migrations: list[Migration]) -> Non
         if shared := (history.applied | history.failed) & {migration.version for migration in migrations}:
             raise InvalidInputError(
                 f"{history} says that files of this folder have run, up to version {format_version(max(shared))}.",
-                "Adopt that history first: drydock migrate baseline DIR",
+                "If they were reverted since, empty that table. Otherwise adopt it first: drydock migrate baseline DIR",
             )
 
 

@@ -1,6 +1,7 @@
 """Splits a file into statements where psql would, with PostgreSQL's own lexer. No grammar is involved."""
 
 import re
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -63,7 +64,7 @@ def tokens(source: bytes) -> list[Token]:
     import postgast  # It takes a quarter of a second, which commands that read no SQL should not pay.
 
     scanned = postgast.scan(source.decode()).tokens
-    return [Token(source[t.start : t.end].lower().decode(), t.start, t.end) for t in scanned]
+    return [Token(sys.intern(source[t.start : t.end].lower().decode()), t.start, t.end) for t in scanned]
 
 
 def _lexable_start(source: bytes) -> tuple[list[Token], str | None, int]:
@@ -89,7 +90,7 @@ class _Splitter:
         self.file = file
         self.source = source
         self.offset = 0
-        self.line = 1
+        self._counted_to, self._line = 0, 1
 
     def pieces(self) -> Iterator[Statement | Comment]:
         size = _WINDOW
@@ -117,12 +118,12 @@ class _Splitter:
             elif word == "\\":
                 self._refuse_unless_dump_guard(base + token.start, base + held[0].start if held else None)
                 yield from self._finish(base, held, comments)
-                self._move(self._end_of_line(base + token.start))
+                self.offset = self._end_of_line(base + token.start)
                 return
             elif word == ";" and parentheses <= 0 and blocks <= 0:
                 pieces = self._finish(base, held, comments)
-                self._move(base + token.end)
-                if held and isinstance(last := pieces[-1], Statement) and _reads_rows(last):
+                self.offset = base + token.end
+                if held and isinstance(last := pieces[-1], Statement) and last.data is not None:
                     yield from (*pieces[:-1], replace(last, data=self._rows()))
                     return
                 yield from pieces
@@ -134,7 +135,7 @@ class _Splitter:
                 held.append(token)
         if ends_file:
             yield from self._finish(base, held, comments)
-            self._move(len(self.source))
+            self.offset = len(self.source)
 
     def _finish(self, base: int, held: list[Token], comments: list[Token]) -> list[Statement | Comment]:
         pieces: list[Statement | Comment] = [
@@ -144,7 +145,8 @@ class _Splitter:
         if held:
             start, end = base + held[0].start, base + held[-1].end
             words = tuple(token.word for token in held)
-            pieces.append(Statement(self.file, self._line_at(start), self.source[start:end].decode(), words))
+            statement = Statement(self.file, self._line_at(start), self.source[start:end].decode(), words)
+            pieces.append(replace(statement, data=b"") if _reads_rows(statement) else statement)
         return pieces
 
     def _rows(self) -> bytes:
@@ -152,7 +154,7 @@ class _Splitter:
         if self.source[self.offset : first].partition(b"--")[0].strip():
             raise self._refusal(self.offset, "Nothing may follow COPY ... FROM stdin on its line.")
         end = _END_OF_DATA.search(self.source, first)
-        self._move(end.end() if end else len(self.source))
+        self.offset = end.end() if end else len(self.source)
         return self.source[first : end.start() if end else None]
 
     def _refuse_unless_dump_guard(self, offset: int, statement_start: int | None) -> None:
@@ -173,10 +175,10 @@ class _Splitter:
         return self.source.find(b"\n", offset) + 1 or len(self.source)
 
     def _line_at(self, offset: int) -> int:
-        return self.line + self.source.count(b"\n", self.offset, offset)
-
-    def _move(self, offset: int) -> None:
-        self.line, self.offset = self._line_at(offset), offset
+        """Counted from the offset asked for last, since one long statement may have a comment on every line."""
+        last, self._counted_to = self._counted_to, offset
+        self._line += self.source.count(b"\n", last, offset) - self.source.count(b"\n", offset, last)
+        return self._line
 
 
 def _reads_rows(statement: Statement) -> bool:

@@ -241,7 +241,10 @@ class Migrator:
         with contextlib.suppress(DrydockError, psycopg.Error), connect(self.dsn, purpose="migrate") as conn:
             if progress := _progress(Plan(self.migrations, Ledger(conn, self.series)), job):
                 steps = count(len(job.source.script.steps), "step")
-                state = f"{job.source.file} has done {progress.steps_done} of {steps}. The next run goes on from there."
+                done = f"{progress.steps_done} of {steps}"
+                if progress.doubt:
+                    done += f", and perhaps some or all of line {progress.doubt.line}"
+                state = f"{job.source.file} has done {done}. The next run goes on from there."
             elif not is_lost:
                 state = f"Nothing in {job.source.file} took effect."
         error.remedy = f"{state}\n{error.remedy}".rstrip()

@@ -16,7 +16,8 @@ _NEVER_IN_A_TRANSACTION = (
     rf"{CONCURRENT}|vacuum|alter system|discard all|(create|drop) (database|tablespace)"
     r"|reindex (\( .* \) )?(schema|database|system)|cluster( verbose)?$|alter database \S+ set tablespace"
 )
-_BEGIN = "begin|start transaction"
+_BEGIN = "(begin( work| transaction)?|start transaction)"
+_MODES = "( (isolation|level|serializable|repeatable|read|committed|uncommitted|write|only|not|deferrable|,))*"
 _END = r"(commit|end|rollback|abort)( work| transaction)?( and( no)? chain)?$"
 
 
@@ -41,14 +42,14 @@ class Step:
     def sets_transaction_mode(self) -> bool:
         if not self.opening:
             return False
-        has_modes = not self.opening.matches(rf"({_BEGIN})( work| transaction)?$")
+        has_modes = not self.opening.matches(f"{_BEGIN}$")
         return has_modes or any(each.matches("set transaction") for each in self.statements)
 
     @property
     def relies_on_its_commit(self) -> bool:
         """Whether something in it is meant to end with the file's own COMMIT."""
         return self.opening is not None and any(
-            each.matches("set (local|constraints)") or "set_config" in each.words or each.has("on", "commit")
+            each.matches("set (local|constraints)|declare") or "set_config" in each.words or each.has("on", "commit")
             for each in self.statements
         )
 
@@ -141,7 +142,8 @@ class _Reader:
             self._add_check(directive, statement)
         elif statement.matches("prepare transaction"):
             raise InvalidInputError(f"{statement.place}: a migration cannot end in PREPARE TRANSACTION.", "Use COMMIT.")
-        elif statement.matches(_BEGIN):
+        # One that lacks its semicolon has swallowed the next statement, and is left for the server to refuse.
+        elif statement.matches(f"{_BEGIN}{_MODES}$"):
             self.block = self.block or Step([], opening=statement)
         elif statement.matches(_END):
             self._close_block(statement)

@@ -4,7 +4,7 @@ import contextlib
 import random
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
 
 import psycopg
@@ -18,6 +18,7 @@ from drydock.migrate.blockers import Watcher, advisory_holders, describe
 from drydock.migrate.errors import LockDeadlineError, MigrationError, without_passwords
 from drydock.migrate.lexer import Statement
 from drydock.migrate.observer import Observer
+from drydock.migrate.syntax import passing_on_lock_timeouts
 
 T = TypeVar("T")
 
@@ -58,12 +59,16 @@ class StatementError(MigrationError):
         self.statement = statement
         self.sqlstate = error.sqlstate
         diag = error.diag
-        line = statement.line + statement.sql.count("\n", 0, int(diag.statement_position or 1) - 1)
+        before = passing_on_lock_timeouts(statement)[: int(diag.statement_position or 1) - 1]
+        line = statement.line + before.count("\n")
+        problem = diag.message_primary or " ".join(str(error).split())
+        if error.sqlstate == "42601" and before.lower().split()[-1:] == ["password"]:
+            problem, statement = "syntax error after PASSWORD", replace(statement, sql=f"{before}...")
         more = {"detail": diag.message_detail, "hint": diag.message_hint, "where": diag.context}
         if error.sqlstate == "42601" and "\xa0" in statement.sql:
             more["hint"] = "The statement has a no-break space (U+00A0), which SQL reads as a letter."
         lines = [
-            f"{statement.file}:{line}: {diag.message_primary or ' '.join(str(error).split())}",
+            f"{statement.file}:{line}: {problem}",
             f"  statement: {statement.summary}",
             *(f"  {label}: {' '.join(text.split())[:500]}" for label, text in more.items() if text),
         ]
@@ -228,7 +233,7 @@ class Session:
                 while copy.read():
                     pass
         else:
-            cursor.execute(statement.sql.encode())
+            cursor.execute(passing_on_lock_timeouts(statement).encode())
         return cursor
 
     def _evict_autovacuum(self) -> bool:

@@ -3,7 +3,6 @@
 import contextlib
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import replace as changed
 
 import psycopg
 from msgspec.structs import replace
@@ -13,7 +12,7 @@ from drydock.migrate.atomic import fire_deferred_triggers, run_checks, run_step
 from drydock.migrate.autocommit import Unknowable, autocommit_work
 from drydock.migrate.backfill import Backfill
 from drydock.migrate.directives import Pace
-from drydock.migrate.errors import InDoubtError, without_passwords
+from drydock.migrate.errors import InDoubtError, MigrationError, without_passwords
 from drydock.migrate.ledger import Cursor, Doubt, Progress
 from drydock.migrate.lexer import Statement, split
 from drydock.migrate.script import Script, Step, chain, changes_only_the_session
@@ -38,10 +37,7 @@ class Stepwise:
     def run(self, in_doubt: str | None = None) -> None:
         """`in_doubt` is the operator's word, retry or done, on a statement whose fate the database cannot tell."""
         self._restore_session()
-        # A slip in the last line should not leave the file half applied. The server has the last word on syntax.
-        for statement in self.script.statements:
-            if not is_known_syntax(statement):
-                self.session.check_syntax(statement)
+        self._proofread()
         if self.progress.doubt:
             self._settle(self.progress.doubt, in_doubt)
         if self.progress.cursor:
@@ -56,6 +52,19 @@ class Stepwise:
             elif self._run_covered(step):
                 return
         self._in_transaction(self._finish)
+
+    def _proofread(self) -> None:
+        """A slip in the last line should not leave the file half applied. The server has the last word on syntax."""
+        for statement in self.script.statements:
+            if not is_known_syntax(statement):
+                self.session.check_syntax(statement)
+        for step in self.script.steps:
+            if not step.opening and step.first.matches("lock|savepoint"):
+                raise MigrationError(
+                    f"{step.first.place}: this would end at once, since the file runs step by step.\n"
+                    f"  statement: {step.first.summary}",
+                    "Put BEGIN and COMMIT around it and the statements that rely on it.",
+                )
 
     def _restore_session(self) -> None:
         done = self.script.steps[: self.progress.steps_done]
@@ -108,9 +117,11 @@ class Stepwise:
                 self._save(replace(self.progress, doubt=None))
 
     def _settle(self, doubt: Doubt, answer: str | None) -> None:
-        # The journal's text counts, since the file may have been corrected meanwhile.
-        old = next(piece for piece in split(self.script.file, doubt.sql) if isinstance(piece, Statement))
-        old = changed(old, line=doubt.line)
+        following = self.script.steps[self.progress.steps_done :][:1]
+        is_same = following and without_passwords(following[0].first.sql).split() == doubt.sql.split()
+        # If the file was corrected meanwhile, the journal's text counts.
+        pieces = [following[0].first] if is_same else split(self.script.file, "\n" * (doubt.line - 1) + doubt.sql)
+        old = next(piece for piece in pieces if isinstance(piece, Statement))
         took_effect = autocommit_work(self.session, old).took_effect(doubt.before)
         if took_effect is None and answer is None:
             raise InDoubtError(
@@ -121,8 +132,6 @@ class Stepwise:
         is_done = answer == "done" if took_effect is None else took_effect
         said = "had taken effect" if is_done else "runs again"
         self.session.observer.note(f"{old.place} was cut off last time, and {said}: {old.summary}")
-        following = self.script.steps[self.progress.steps_done :][:1]
-        is_same = following and without_passwords(following[0].first.sql).split() == doubt.sql.split()
         self._save(self._past(following[0]) if is_done and is_same else replace(self.progress, doubt=None))
 
     def _check_cursor(self, cursor: Cursor, answer: str | None) -> None:

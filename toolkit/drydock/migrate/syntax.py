@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 from psycopg import sql
@@ -42,6 +43,25 @@ def is_known_syntax(statement: Statement) -> bool:
         return bool(postgast.split(statement.sql, method="parser"))
     except postgast.PgQueryError:
         return False
+
+
+def passing_on_lock_timeouts(statement: Statement) -> str:
+    """Its text. A DO block's WHEN OTHERS would swallow the runner's lock timeout, and so skip work unseen."""
+    import postgast
+
+    source = statement.sql.encode()
+    if not statement.matches("do") or b"others" not in source.lower():
+        return statement.sql
+    for body in (token for token in tokens(source) if token.word.startswith("$")):
+        tag = source.find(b"$", body.start + 1) + 1 - body.start
+        start = body.start + tag
+        try:
+            inside = tokens(source[start : body.end - tag])
+        except postgast.PgQueryError:
+            break
+        for at in reversed([start + a.start for a, b in pairwise(inside) if (a.word, b.word) == ("when", "others")]):
+            source = source[:at] + b"when lock_not_available then raise; " + source[at:]
+    return source.decode()
 
 
 def outermost(source: bytes) -> Iterator[Token]:
