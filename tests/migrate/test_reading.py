@@ -124,6 +124,7 @@ def test_syntax_that_the_parser_does_not_know_is_left_to_the_server():
 
 
 STATEMENTS = ["select 'a;\n''é'", "select $x$;\n$$;$x$", 'select 1 as "a;\n"', "select (\n1 /* ;\n' */\n)", "select 2"]
+STATEMENTS += ["select E'a, \\''\n'b\\'; ', 1e5 -- c, d; 'e\n, $tag$, $tag$", "create rule r as do (a; b, c)"]
 COPY = "copy t from stdin;\n'\t/*\t$$\t1x\n\\.\n"
 
 
@@ -136,6 +137,16 @@ def test_where_the_lexers_window_ends_makes_no_difference(parts, window):
         found = read_script("f", "".join(pieces)).statements
     assert [each.sql for each in found] == [part.partition(";")[0] if part is COPY else part for part in parts]
     assert [each.line for each in found] == ["".join(pieces[:n]).count("\n") + 1 for n in range(len(parts))]
+
+
+@pytest.mark.parametrize("between", [",", ", -- a row\n"])
+def test_a_long_statement_is_never_lexed_whole(monkeypatch, between):
+    sizes, tokens = [], lexer.tokens
+    monkeypatch.setattr(lexer, "_WINDOW", 100)
+    monkeypatch.setattr(lexer, "tokens", lambda source: sizes.append(len(source)) or tokens(source))
+    text = "insert into t values " + between.join(["(1,'a b')"] * 500)
+    assert [each.sql for each in read_script("f", text).statements] == [text]
+    assert max(sizes) < 200
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from drydock.db.errors import InvalidInputError
 from drydock.migrate.errors import without_passwords
 
 _WINDOW = 16_384
+_GAP = re.compile(rb"[\s,]")
 _END_OF_DATA = re.compile(rb"^\\\.\r?$\n?", re.MULTILINE)
 _ROUTINE = re.compile(r"create (or replace )?(function|procedure)\b")
 _DUMP_GUARD = re.compile(rb"\\(un)?restrict\s")
@@ -64,7 +65,7 @@ def tokens(source: bytes) -> list[Token]:
     import postgast  # It takes a quarter of a second, which commands that read no SQL should not pay.
 
     scanned = postgast.scan(source.decode()).tokens
-    return [Token(sys.intern(source[t.start : t.end].lower().decode()), t.start, t.end) for t in scanned]
+    return [Token(source[t.start : t.end].lower().decode(), t.start, t.end) for t in scanned]
 
 
 def _lexable_start(source: bytes) -> tuple[list[Token], str | None, int]:
@@ -83,71 +84,79 @@ def _lexable_start(source: bytes) -> tuple[list[Token], str | None, int]:
                 source = source[: source.rfind(b"\n", 0, -1) + 1]
 
 
+@dataclass
+class _Unfinished:
+    """A statement as far as it has been read."""
+
+    start: int
+    end: int = 0
+    words: list[str] = field(default_factory=list)
+    parentheses: int = 0
+    blocks: int = 0
+
+    def add(self, word: str, end: int) -> None:
+        self.parentheses += (word == "(") - (word == ")")
+        if word in ("atomic", "case", "end") and self.words:
+            self.blocks += _block_depth_change(word, self.words, self.blocks)
+        self.words.append(sys.intern(word))
+        self.end = end
+
+
 class _Splitter:
-    """Lexes a window at a time, because COPY rows and backslash commands further on are not SQL."""
+    """Lexes a window at a time: COPY rows and backslash commands further on are not SQL, and tokens are bulky."""
 
     def __init__(self, file: str, source: bytes) -> None:
         self.file = file
         self.source = source
         self.offset = 0
+        self._open: _Unfinished | None = None
         self._counted_to, self._line = 0, 1
 
     def pieces(self) -> Iterator[Statement | Comment]:
         size = _WINDOW
         while self.offset < len(self.source):
-            began, end = self.offset, self._end_of_line(self.offset + size)
+            gap = _GAP.search(self.source, self.offset + size)
+            began, end = self.offset, gap.end() if gap else len(self.source)
             found, complaint, stopped = _lexable_start(self.source[began:end])
             is_last = end == len(self.source)
-            yield from self._take(found, ends_file=is_last and not complaint)
+            # The last token may go on beyond the window.
+            yield from self._take(found if is_last or complaint else found[:-1])
             if self.offset > began:
                 size = _WINDOW
             elif complaint and (is_last or not complaint.startswith("unterminated")):
                 raise self._refusal(began + stopped, without_passwords(complaint).partition(" at or near")[0] + ".")
+            elif is_last:
+                break
             else:
                 size *= 4
+        if self._open:
+            yield self._close(self._open)
 
-    def _take(self, found: list[Token], ends_file: bool) -> Iterator[Statement | Comment]:
-        """Yield what is complete, and move past it."""
-        base, parentheses, blocks = self.offset, 0, 0
-        held: list[Token] = []
-        comments: list[Token] = []
-        for token in found:
-            word = token.word
+    def _take(self, found: list[Token]) -> Iterator[Statement | Comment]:
+        """Move past the tokens, or past the first thing among them that is not SQL."""
+        base = self.offset
+        for word, start, end in found:
+            self.offset, held = base + end, self._open
             if word.startswith(("--", "/*")):
-                comments.append(token)
+                yield Comment(self._line_at(base + start), self.source[base + start : self.offset].decode())
             elif word == "\\":
-                self._refuse_unless_dump_guard(base + token.start, base + held[0].start if held else None)
-                yield from self._finish(base, held, comments)
-                self.offset = self._end_of_line(base + token.start)
+                self._refuse_unless_dump_guard(base + start, held.start if held else None)
+                self.offset = self._end_of_line(self.offset)
                 return
-            elif word == ";" and parentheses <= 0 and blocks <= 0:
-                pieces = self._finish(base, held, comments)
-                self.offset = base + token.end
-                if held and isinstance(last := pieces[-1], Statement) and last.data is not None:
-                    yield from (*pieces[:-1], replace(last, data=self._rows()))
+            elif word != ";" or (held and (held.parentheses > 0 or held.blocks > 0)):
+                self._open = held or _Unfinished(base + start)
+                self._open.add(word, self.offset)
+            elif held:
+                statement = self._close(held)
+                yield statement
+                if statement.data is not None:
                     return
-                yield from pieces
-                held, comments, parentheses, blocks = [], [], 0, 0
-            else:
-                parentheses += (word == "(") - (word == ")")
-                if word in ("atomic", "case", "end") and held:
-                    blocks += _block_depth_change(word, held, blocks)
-                held.append(token)
-        if ends_file:
-            yield from self._finish(base, held, comments)
-            self.offset = len(self.source)
 
-    def _finish(self, base: int, held: list[Token], comments: list[Token]) -> list[Statement | Comment]:
-        pieces: list[Statement | Comment] = [
-            Comment(self._line_at(base + c.start), self.source[base + c.start : base + c.end].decode())
-            for c in comments
-        ]
-        if held:
-            start, end = base + held[0].start, base + held[-1].end
-            words = tuple(token.word for token in held)
-            statement = Statement(self.file, self._line_at(start), self.source[start:end].decode(), words)
-            pieces.append(replace(statement, data=b"") if _reads_rows(statement) else statement)
-        return pieces
+    def _close(self, held: _Unfinished) -> Statement:
+        self._open = None
+        sql = self.source[held.start : held.end].decode()
+        statement = Statement(self.file, self._line_at(held.start), sql, tuple(held.words))
+        return replace(statement, data=self._rows()) if _reads_rows(statement) else statement
 
     def _rows(self) -> bytes:
         first = self._end_of_line(self.offset)
@@ -185,11 +194,11 @@ def _reads_rows(statement: Statement) -> bool:
     return statement.words[0] == "copy" and statement.words[1:2] != ("(",) and statement.has("from", "stdin")
 
 
-def _block_depth_change(word: str, before: list[Token], depth: int) -> int:
+def _block_depth_change(word: str, before: list[str], depth: int) -> int:
     """Semicolons inside a routine's BEGIN ATOMIC ... END end nothing, and a CASE in there has an END too."""
-    previous = before[-1].word
+    previous = before[-1]
     if word == "atomic":
-        return int(previous == "begin" and bool(_ROUTINE.match(" ".join(token.word for token in before[:4]))))
+        return int(previous == "begin" and bool(_ROUTINE.match(" ".join(before[:4]))))
     if depth == 0 or previous in (".", "as"):
         return 0
     return 1 if word == "case" else -1
