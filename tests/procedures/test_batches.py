@@ -219,3 +219,17 @@ def test_a_shard_that_cannot_drain_in_time_stays_open(dsn, conn):
     assert scalar(conn, "select closed_at from drydock.shards") is None
     engine.run("drain-shard", {"shard": shard, "timeout": "4h"}, operator=Watcher(during={"drain": interrupt}), dsn=dsn)
     assert "stays closed" in engine.abort(operator=Watcher(), dsn=dsn).not_undone[0]
+
+
+def test_a_locked_job_does_not_draw_later_jobs_into_a_move(dsn, conn, waiting):
+    class Unlocking(Watcher):
+        def notify(self, event):
+            super().notify(event)
+            if isinstance(event, events.StepProgress) and "locked" in event.check.summary:
+                holder.execute("commit")
+
+    with connect(dsn) as holder:
+        holder.execute("begin")
+        holder.execute("select from drydock.live_job where id = %s for update", [waiting[-1]])
+        assert engine.run("move-queue", MOVE, operator=Unlocking(during={"move": lambda: enqueue(conn)}), dsn=dsn).ok
+    assert summary_of(conn, "move").startswith("Found 35 jobs and moved 35")

@@ -212,7 +212,7 @@ comment on function drydock.retry_dead_jobs is
 
 create or replace function drydock.move_jobs(
     from_queue text, to_queue text, kinds text[] default null, after_id bigint default 0, max_jobs integer default 1000,
-    out moved integer, out last_id bigint
+    up_to_id bigint default null, out moved integer, out last_id bigint
 )
 language plpgsql as $$
 declare
@@ -226,7 +226,7 @@ begin
     ids := array(
         select j.id from drydock.live_job j
         where j.id > coalesce(after_id, 0) and j.queue = from_queue and j.token is null and j.shard_id is null
-            and (kinds is null or j.kind = any(kinds))
+            and j.id <= coalesce(up_to_id, 9223372036854775807) and (kinds is null or j.kind = any(kinds))
         order by j.id limit batch for update skip locked);
     update drydock.live_job j
     set queue = to_queue, revision = j.revision + 1, gate = null,

@@ -28,12 +28,9 @@ _TO_MOVE = """
     queue = %(queue)s and shard_id is null and (%(kinds)s::text[] is null or kind = any(%(kinds)s))
     and (%(up_to)s::bigint is null or id <= %(up_to)s)
 """
-_MOVE = f"""
-    select moved, coalesce(last_id, 0) from drydock.move_jobs(%(queue)s, %(to)s, %(kinds)s, %(after)s, (
-        select count(*)::integer from (
-            select from drydock.live_job where id > %(after)s and token is null and {_TO_MOVE}
-            order by id limit least(%(most)s, (select max_maintenance_batch from drydock.settings))
-        ) as batch))
+_MOVE = """
+    select moved, coalesce(last_id, 0) from drydock.settings,
+        drydock.move_jobs(%(queue)s, %(to)s, %(kinds)s, %(after)s, least(%(most)s, max_maintenance_batch), %(up_to)s)
 """
 _DEAD = """
     finished and status = 'dead' and queue = %(queue)s and (%(kind)s::text is null or kind = %(kind)s)
