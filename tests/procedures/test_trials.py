@@ -222,3 +222,11 @@ def test_chance_alone_does_not_condemn_a_version_however_often_it_is_looked_at(n
         return False
 
     assert fewest <= sum(is_ever_condemned() for _ in range(100)) <= most
+
+
+def test_the_old_version_is_not_retired_once_the_new_workers_have_gone(sides, conn):
+    def stop_new():
+        conn.execute("select drydock.stop_worker(%s)", [sides.new.id])
+
+    outcome = sides.run("rolling-update", ROLLING, before={"retire": stop_new})
+    assert (outcome.failure.step_id, retired_versions(conn)) == ("retire", [])

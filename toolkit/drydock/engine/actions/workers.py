@@ -9,7 +9,7 @@ from typing import Annotated
 from drydock.db.errors import InvalidInputError
 from drydock.engine.actions.base import Action, Checking, DatabaseAction, Role
 from drydock.engine.actions.state import NO_NAMES, check_values
-from drydock.engine.context import Context, Result, StepContext, Undone
+from drydock.engine.context import Context, Result, StepContext, StepFailure, Undone
 from drydock.engine.values import Names, as_text
 from drydock.phrases import count, listing
 from drydock.targets.model import Check, Feature, Setting, Value, Verdict, Worker, function_subject, queue_subject
@@ -177,6 +177,7 @@ class Retire(OnFunctions, DatabaseAction):
     def apply(self, ctx: StepContext) -> Result:
         if Feature.VERSIONS not in ctx.target.features:
             return Result(f"Not applicable: {ctx.target.name} has no {Feature.VERSIONS}.", {"retired": []}, True)
+        self._require_successors(ctx)
         changes = self._changes(ctx)
         ctx.settings.write(changes, ctx.step_id)
         retired = sorted({setting.version for setting in changes if changes[setting]})
@@ -185,6 +186,18 @@ class Retire(OnFunctions, DatabaseAction):
 
     def verify(self, ctx: StepContext, result: Result) -> Check:
         return check_values(ctx, self._changes(ctx))
+
+    def _require_successors(self, ctx: Context) -> None:
+        """The workers that an earlier confirm saw may have died since, as while the run lay abandoned."""
+        if not self.keep or not ctx.done_steps("confirm"):
+            return
+        for name in self.function:
+            claiming = {worker.version for worker in ctx.target.workers([name]) if worker.state == "active"}
+            if claiming and self.keep not in claiming:
+                raise StepFailure(
+                    f"{name} has no live {self.keep} worker any more, so nothing was retired.",
+                    remedy="The old workers are still claiming. Start a new worker, then resume.",
+                )
 
     def _changes(self, ctx: Context) -> dict[Setting, Value]:
         """Only what has to change, so that a long history of versions is not recorded again at each rollout."""
