@@ -137,22 +137,20 @@ declare
     body json := coalesce(payload::text, '{}')::json;
     specs drydock.job_spec[];
     job_id bigint;
-    notifies boolean;
+    settings record;
+    notified text;
 begin
     if num_nonnulls(run_at, delay, backoff, retention, tags, traceparent, dedup_key, on_duplicate, workflow_run, stage,
             group_key, concurrency_key, rate_key, rate_cost) = 0
         and length(kind) between 1 and 128 and length(queue) between 1 and 128 and coalesce(max_attempts, 1) > 0
         and body::text not like '%\\u%'
     then
-        insert into drydock.live_job as j (kind, queue, payload, payload_bytes, priority, run_at, max_attempts, state)
-        select kind, queue, body, octet_length(body::text), coalesce(priority, 0), statement_timestamp(),
-            coalesce(max_attempts, s.default_max_attempts), 'ready'
-        from drydock.settings s where octet_length(body::text) <= s.max_payload_bytes
-        returning j.id, (select s.notify from drydock.settings s) into job_id, notifies;
-        if notifies then
-            perform pg_notify('drydock', 'q:' || queue);
-        end if;
-        if job_id is not null then
+        select s.default_max_attempts, s.max_payload_bytes, s.notify into settings from drydock.settings s;
+        if octet_length(body::text) <= settings.max_payload_bytes then
+            insert into drydock.live_job as j (kind, queue, payload, payload_bytes, priority, run_at, max_attempts, state)
+            values (kind, queue, body, octet_length(body::text), coalesce(priority, 0), statement_timestamp(),
+                coalesce(max_attempts, settings.default_max_attempts), 'ready')
+            returning j.id, case when settings.notify then pg_notify('drydock', 'q:' || j.queue) end into job_id, notified;
             return job_id;
         end if;
     end if;

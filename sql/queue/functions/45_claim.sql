@@ -42,6 +42,8 @@ declare
     entered text[] := '{}';
     paused text[];
     queue_name text;
+    kind text;
+    fairness_path text;
     has_canary boolean;
 begin
     -- Trying, not waiting: a claim that waited for one lock while holding another could deadlock with an operator.
@@ -68,11 +70,12 @@ begin
     end loop;
     state := coalesce(state, 'unknown');
     if state = 'active' and queues <> '{}' then
-        lanes := array(
-            select row(q.name, k.name, null, null, (
-                select l.path from drydock.limits l where l.scope = 'fairness' and l.key = q.name
-            ))::drydock.lane
-            from unnest(queues) q (name), unnest(worker.kinds) k (name));
+        foreach queue_name in array queues loop
+            select l.path into fairness_path from drydock.limits l where l.scope = 'fairness' and l.key = queue_name;
+            foreach kind in array worker.kinds loop
+                lanes := array_append(lanes, row(queue_name, kind, null, null, fairness_path)::drydock.lane);
+            end loop;
+        end loop;
         if has_canary then
             lanes := drydock._with_canary_ranges(worker, lanes);
         end if;
@@ -83,12 +86,17 @@ comment on function drydock._pass_fence is
 
 create or replace function drydock._next_due(queues text[], resting text) returns timestamptz
 language plpgsql as $$
+declare
+    queue_name text;
+    due timestamptz;
+    earliest timestamptz;
 begin
-    return nullif((
-        select min(first.run_at) from unnest(queues) q (name), lateral (
-            select j.run_at from drydock.live_job j
-            where j.state in ('scheduled', 'held') and j.queue = q.name and j.state = resting order by j.run_at limit 1
-        ) first), 'infinity');
+    foreach queue_name in array queues loop
+        select j.run_at into due from drydock.live_job j
+        where j.state in ('scheduled', 'held') and j.queue = queue_name and j.state = resting order by j.run_at limit 1;
+        earliest := least(earliest, due);
+    end loop;
+    return nullif(earliest, 'infinity');
 end $$;
 comment on function drydock._next_due is 'When the first scheduled, or first held, job of these queues is due.';
 
@@ -291,14 +299,15 @@ declare
     due_in double precision;
     unsettled boolean := false;
 begin
-    select s.max_claim_batch, s.max_claim_bytes into settings from drydock.settings s;
+    select s.max_claim_bytes, drydock._require_fresh_snapshots(),
+        drydock._check_bound('The number of jobs to claim', max_jobs, s.max_claim_batch, 'max_claim_batch')
+    into strict settings from drydock.settings s;
     select * into claimant from drydock.worker w where w.id = worker;
-    perform drydock._require_fresh_snapshots(),
-        drydock._check_bound('The number of jobs to claim', max_jobs, settings.max_claim_batch, 'max_claim_batch');
     access := drydock._pass_fence(claimant);
     state := access.state;
     next_cursor := claim.cursor;
-    wait := case when access.is_changing and state in ('active', 'fenced') then 0.01 end;
+    -- The change's notification ends this wait. A fleet that asked much sooner would slow the operator who makes it.
+    wait := case when access.is_changing and state in ('active', 'fenced') then 0.05 end;
     if access.lanes is null or max_jobs = 0 then
         return;
     end if;

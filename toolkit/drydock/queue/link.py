@@ -19,6 +19,7 @@ from drydock.db.errors import (
     translate,
 )
 from drydock.db.schema import QUEUE
+from drydock.queue.wire import first_row, send_as_text
 
 log = logging.getLogger("drydock")
 
@@ -55,10 +56,14 @@ class Link:
             cursor.nextset()
             return cursor.fetchall()
 
-    def call_procedure(self, query: LiteralString, params: Sequence[object]) -> list[tuple[Any, ...]]:
-        """For one that commits, and so chooses its own isolation level."""
+    def call_procedure(self, query: LiteralString, params: Sequence[object]) -> list[str]:
+        """For one that commits, and so chooses its own isolation level. Answers in text, with "" for null.
+
+        It goes around the cursor, whose set-up would delay every job that an idle worker picks up.
+        """
         with self._turn() as conn:
-            return conn.execute(query, params).fetchall()
+            encoding = conn.info.encoding
+            return first_row(conn.wait(send_as_text(conn, query, params)), encoding)
 
     def try_out(self, calls: Sequence[tuple[LiteralString, Sequence[object]]]) -> None:
         """Raise what these calls would raise, and change nothing."""

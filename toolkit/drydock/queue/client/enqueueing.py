@@ -25,7 +25,8 @@ _PLAIN = frozenset({"kind", "payload", "queue", "priority", "max_attempts"})
 _SHARED_BY_A_BATCH = _PLAIN | {"run_at", "delay"}
 _MOST_VARIANTS = 100
 _CHECKED_IN_FULL = _PLAIN | {"delay", "backoff", "retention", "dedup_key", "group_key", "concurrency_key", "rate_key"}
-_ENQUEUE = "select drydock.enqueue($1, $2::text, $3, $4, null, $5)"
+# A null for each other argument spares the server reading the function's defaults, twice a call.
+_ENQUEUE = f"select drydock.enqueue($1, $2::text, $3, $4, null, $5{', null' * 14})"
 _ENQUEUE_MANY = """
     select * from (
         select array_agg(e.id order by e.ordinality) as ids, array_agg(e.outcome order by e.ordinality) as outcomes

@@ -4,9 +4,9 @@ from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 
 import psycopg
-from psycopg import errors, generators
+from psycopg import errors
 from psycopg.abc import PQGen
-from psycopg.pq import ExecStatus, TransactionStatus
+from psycopg.pq import TransactionStatus
 from psycopg.pq.abc import PGresult
 
 from drydock.db.errors import (
@@ -19,6 +19,7 @@ from drydock.db.errors import (
 )
 from drydock.db.schema import QUEUE, Installed
 from drydock.queue.client.call import AnyConnection, Call, Rows, Statement, T
+from drydock.queue.wire import first_row, send_as_text
 
 Exchange = Generator[Statement, Rows, Rows]
 """Yields statements, and is sent their rows or thrown their errors."""
@@ -68,17 +69,11 @@ def _sparing_the_transaction(conn: AnyConnection, statement: Statement) -> Excha
 
 def send_directly(conn: AnyConnection, statement: Statement) -> PQGen[list[PGresult]]:
     """For a statement that answers one id. A cursor would cost a third of a single enqueue's time in this process."""
-    params = [None if param is None else str(param).encode() for param in statement.params]
-    conn.pgconn.send_query_params(statement.text.encode(), params)
-    results: PQGen[list[PGresult]] = generators.execute(conn.pgconn)
-    return results
+    return send_as_text(conn, statement.text, statement.params)
 
 
 def read_id(results: list[PGresult]) -> Rows:
-    for result in results:
-        if result.status != ExecStatus.TUPLES_OK:
-            raise errors.error_from_result(result)
-    return [{"id": int(results[0].get_value(0, 0) or b"")}]
+    return [{"id": int(first_row(results)[0])}]
 
 
 @contextmanager

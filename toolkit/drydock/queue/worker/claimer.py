@@ -15,7 +15,7 @@ from drydock.queue.worker.claim import GIVEN_BACK, Batch, Claim, decode_claims, 
 from drydock.queue.worker.hooks import MOST_BACKLOG
 from drydock.queue.worker.parts import Parts
 
-_CLAIM = "call drydock.claim_and_commit(%s, %s::int, %s, null, null, null, null, null)"
+_CLAIM = "call drydock.claim_and_commit($1, $2, $3, null, null, null, null, null)"
 _RELEASE = "select drydock.release_unheld(%s, %s::bigint[], %s::timestamptz), clock_timestamp()"
 _CHILDREN = "select child_id, kind, status, result::text, error from drydock.child_results(%s)"
 
@@ -86,12 +86,12 @@ class Claimer:
 
     def _declare(self) -> float:
         """Only a worker that may serve declares, so that old code restarting behind the fence overwrites nothing."""
-        [(state, _, _, _, wait)] = self._link.call_procedure(_CLAIM, (self._parts.identity.id, 0, None))
+        state, _, _, _, wait = self._link.call_procedure(_CLAIM, (self._parts.identity.id, 0, None))
         self._on_state(state)
         while state == "active" and self._undeclared:
             self._link.call(*self._undeclared[0])
             del self._undeclared[0]
-        return 0 if state == "active" else wait or self._parts.settings.poll_interval
+        return 0 if state == "active" else float(wait or 0) or self._parts.settings.poll_interval
 
     def _claim(self, wanted: int) -> float:
         parts = self._parts
@@ -99,13 +99,14 @@ class Claimer:
         if parts.departure.reason:
             return math.inf
         self._in_doubt = True
-        [(state, token, encoded, self._cursor, wait)] = self._link.call_procedure(
+        state, token, encoded, cursor, wait = self._link.call_procedure(
             _CLAIM, (parts.identity.id, wanted, self._cursor)
         )
+        self._cursor = cursor or None
         jobs = decode_claims(encoded) if encoded else []
         alone = self._read_extras(jobs)
         self._met_suspect = alone is not None
-        batch = Batch(token, monotonic(), epoch, parts.beat_now.ring, parts.pools.transaction)
+        batch = Batch(int(token or 0), monotonic(), epoch, parts.beat_now.ring, parts.pools.transaction)
         for job in jobs:
             job.batch = batch
         parts.held.update(jobs)
@@ -119,7 +120,7 @@ class Claimer:
         elif jobs:
             self._job_bytes = len(encoded) / len(jobs)
             parts.runner.accept(jobs)
-        return math.inf if wait is None else float(wait)
+        return float(wait) if wait else math.inf
 
     def _read_extras(self, jobs: list[Claim]) -> Claim | None:
         """Fetch finalizers' child results. Returns the job that is suspected of killing its process, if any."""
