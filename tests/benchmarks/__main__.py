@@ -61,27 +61,30 @@ def describe_setup(server, peers):
     )
 
 
+def show(name, block, is_published):
+    print(f"\n{block}\n", flush=True)
+    if is_published:
+        put_block(PAGE, name, str(block))
+        if chart := getattr(block, "chart", None):
+            PAGE.with_name(f"{name}.svg").write_text(chart)
+
+
 def main():
     options = read_options()
     # So that the workers are ended then too.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     chosen = [name for name in SECTIONS if name in options.sections or not options.sections]
-    tables = {}
+    tables = []
     with tempfile.TemporaryDirectory() as folder:
         peers = find_peers(folder) if WITH_PEERS.keys() & chosen else {}
         with LocalServer(durable=True, settings={"max_connections": "300"}) as server:
-            setup = describe_setup(server, peers)
-            print(setup, flush=True)
+            show("setup", describe_setup(server, peers), options.publish)
             rig = Rig(server, Path(folder), options.rounds, options.scale, list(peers))
             for name in chosen:
-                print(f"\n{name}", flush=True)
-                tables[name] = SECTIONS[name](rig)
-                print(f"\n{tables[name]}", flush=True)
-    if options.publish:
-        for name, block in {"setup": setup, **tables}.items():
-            put_block(PAGE, name, str(block))
-        PAGE.with_name("drain.svg").write_text(tables["drain"].chart)
-    sys.exit(any(table.has_miss for table in tables.values()))
+                print(name, flush=True)
+                tables.append(SECTIONS[name](rig))
+                show(name, tables[-1], options.publish)
+    sys.exit(any(table.has_miss for table in tables))
 
 
 if __name__ == "__main__":

@@ -44,8 +44,10 @@ def drain(rig):
 def enqueue(rig):
     def measure(system):
         with system.database(rig) as database:
+            # Plans made for tables that were analysed while empty would cost Procrastinate nine tenths of its rate.
+            system.produce(database, "fill", jobs=rig.sized(5000))
             database.settle()
-            producer = system.produce(database, "enqueue", jobs=rig.sized(30_000), singles=rig.sized(1000))
+            producer = system.produce(database, "enqueue", jobs=rig.sized(20_000), singles=rig.sized(1000))
             return {way: producer.reported(way) for way in ("bulk", "single")}
 
     results = rig.interleave([DRYDOCK, *rig.peers], measure)

@@ -4,11 +4,14 @@ import shlex
 import time
 from contextlib import contextmanager
 
+import psutil
+
 from tests.benchmarks.report import Table, goal, ms
 from tests.benchmarks.rig import WORKER, poll
 from tests.support.processes import DRYDOCK
 
 _LAUNCHER = f"version=$(cat version); touch launched-$version-$$; exec {shlex.join(WORKER)} --version $version"
+_FENCE = "select drydock.set_function_enabled('bench', false)"
 _BUSY = "select count(*) from drydock.workers where running > 0"
 _HANDOVER = """
     select date_part('epoch', max(claimed_at) filter (where claimed_version = 'v1')),
@@ -74,35 +77,44 @@ def rollouts(rig):
     )  # fmt: skip
 
 
+def _timed_under_load(database, workers, statement):
+    database.value("select drydock.set_function_enabled('bench', true)")
+    time.sleep(0.5)
+    poll(lambda: database.value(_BUSY) == workers, every=0.05)
+    began = time.perf_counter()
+    database.value(statement)
+    return time.perf_counter() - began
+
+
+def _fence_row(database, workers, load):
+    psutil.cpu_percent()
+    fences = sorted(_timed_under_load(database, workers, _FENCE) for _ in range(11))
+    return (
+        f"Fence, with {load} (processors {psutil.cpu_percent():.0f}% busy): the median and the slowest of 11",
+        f"{ms(fences[5])}, {ms(fences[-1])}",
+        goal("100 ms", fences[-1] <= 0.1),
+    )
+
+
 def fence(rig):
     workers = max(int(50 * rig.scale), 2)
     with rig.database() as database:
-        database.fill(rig.sized(200_000) + 10_000)
+        database.fill(20_000)
         database.settle()
         database.value("select drydock.create_function('bench', false)")
         for _ in range(workers):
-            database.start_worker(do="stay busy", seconds=0.5)
+            database.start_worker(do="stay busy", seconds=3)
         poll(lambda: database.value("select count(*) from drydock.workers where listening") == workers, every=0.2)
-
-        def timed_under_load(statement):
-            database.value("select drydock.set_function_enabled('bench', true)")
-            time.sleep(0.5)
-            poll(lambda: database.value(_BUSY) == workers, every=0.05)
-            began = time.perf_counter()
-            database.value(statement)
-            return time.perf_counter() - began
-
-        fences = sorted(timed_under_load("select drydock.set_function_enabled('bench', false)") for _ in range(11))
-        deprecation = timed_under_load("select count(*) from drydock.deprecate_workers('bench')")
+        _timed_under_load(database, workers, "select")
+        time.sleep(3)
+        rows = [_fence_row(database, workers, "3 s jobs")]
+        database.fill(50_000, lambda n: {"priority": -1, "payload": {"seconds": 0.5}})
+        _timed_under_load(database, workers, "select")
+        time.sleep(3)
+        rows.append(_fence_row(database, workers, "0.5 s jobs"))
+        deprecation = _timed_under_load(database, workers, "select count(*) from drydock.deprecate_workers('bench')")
         began = time.perf_counter()
         poll(lambda: not database.value("select exists (select from drydock.workers where present)"), every=0.02)
-        drained = time.perf_counter() - began
-    return Table(
-        ("50 worker processes, each running ten jobs of 250 to 750 ms", "Result", "Goal"),
-        [
-            ("Fence: the median and the slowest of 11", f"{ms(fences[5])}, {ms(fences[-1])}",
-             goal("100 ms", fences[-1] <= 0.1)),
-            ("Deprecating them all", ms(deprecation), ""),
-            ("From then until the last has stopped", ms(drained), ""),
-        ],
-    )  # fmt: skip
+        rows.append(("Deprecating them all, with 0.5 s jobs", ms(deprecation), ""))
+        rows.append(("From then until the last has stopped", ms(time.perf_counter() - began), ""))
+    return Table(("50 worker processes, each running ten jobs (one run)", "Result", "Goal"), rows)

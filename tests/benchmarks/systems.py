@@ -45,7 +45,7 @@ DRYDOCK = System(
 )  # fmt: skip
 PGQUEUER = System(
     "PgQueuer", _python("pgqueuer"), "select not exists (select from pgqueuer)",
-    {"batch_size": 500}, "batch 500", (50_000, 5000),
+    {"batch_size": 2000, "pool": 4}, "batch 2000, pool of 4", (50_000, 5000),
 )  # fmt: skip
 PROCRASTINATE = System(
     "Procrastinate", _python("procrastinate"),

@@ -85,7 +85,7 @@ def snapshot(rig):
     held, window = 60 * rig.scale, 10 * rig.scale
     plain_rate = features.measure(rig, features.PLAIN)["rate"]
     with rig.database() as database, connect(database.dsn) as reader:
-        database.fill(int(max(plain_rate, 20_000) * (held + window) * 1.4) + 20_000)
+        database.fill(int(max(plain_rate, 20_000) * (held + window) * 1.6) + 20_000)
         database.settle()
         database.start_worker().reported("first_call")
         time.sleep(window / 10)
@@ -94,8 +94,9 @@ def snapshot(rig):
             reader.execute("set transaction isolation level repeatable read; select from drydock.settings")
             time.sleep(held - window)
             after = _window(database, window)
-        poll(lambda: database.value("select exists (select from drydock.live_job where state = 'ready')"), 1)
         database.programs[-1].end()
+        if not database.value("select exists (select from drydock.jobs where status = 'ready')"):
+            raise RuntimeError("The queue ran dry before the snapshot was closed.")
         first, last = (database.conn.execute(_RATE_SINCE, span).fetchone()[0] for span in (before, after))
     return Table(
         ("With a snapshot held open for 60 s (one run)", "Result", "Goal"),

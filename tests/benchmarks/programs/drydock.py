@@ -18,7 +18,7 @@ async def pick_up(job):
 
 
 async def stay_busy(job):
-    await asyncio.sleep(ORDER["seconds"] * random.uniform(0.5, 1.5))
+    await asyncio.sleep(job.payload.get("seconds", ORDER["seconds"]) * random.uniform(0.5, 1.5))
 
 
 app = App()
