@@ -51,5 +51,6 @@ nav:
       - manual/*
   - Reference:
       - reference/*
+      - manual/performance*
       - manual/contributing*
       - manual/changelog*
