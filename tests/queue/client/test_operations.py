@@ -80,7 +80,8 @@ def test_a_bad_result_is_refused_and_any_error_is_stored(client, worker):
 
 
 def test_an_unreadable_payload_costs_only_its_own_job(client, worker, conn):
-    conn.execute("select drydock.enqueue('k', repeat('[', 5000) || repeat(']', 5000))")
+    # Too deep for Python 3.11, and out of range for the later ones, which recurse further.
+    conn.execute("select drydock.enqueue('k', repeat('[', 5000) || '1e999' || repeat(']', 5000))")
     client.enqueue("k", 1)
     bad, good = client.claim(worker, 2).jobs
     assert good.payload == 1

@@ -218,7 +218,9 @@ def test_hooks_see_each_event_and_their_exceptions_change_nothing(app, serve, jo
         return [name for each, name, _ in events if each == kind and name != "heartbeat"]
 
     assert of("good") == ["claim", "success"]
-    assert of("bad") == ["claim", "failure", "retry", "claim", "failure", "death"]
+    # The second claim races with the news that the first failure was recorded.
+    assert [name for name in of("bad") if name != "claim"] == ["failure", "retry", "failure", "death"]
+    assert (of("bad")[0], of("bad").count("claim")) == ("claim", 2)
     assert of("long") == ["claim", "cancellation"]
     assert ("bad", "death", "ZeroDivisionError") in events
     assert jobs.get(good, "status") == "completed"
