@@ -1,5 +1,6 @@
 import itertools
 import os
+import signal
 
 import pytest
 
@@ -9,6 +10,9 @@ from drydock.migrate.install import install
 from tests.support.processes import Processes
 
 _database_numbers = itertools.count(1)
+
+# A suite started in the background ignores SIGINT, and so would every process that a test means to interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)
