@@ -15,8 +15,10 @@ from drydock.migrate.drift import find_drift
 from drydock.migrate.errors import MigrationError
 from drydock.migrate.folder import read_folder
 from drydock.migrate.install import export_sql, install
+from drydock.migrate.session import Limits
 from tests.support.network import pgbouncer
-from tests.support.waiting import scalar
+from tests.support.runs import SqlWorker, enqueue
+from tests.support.waiting import scalar, wait_until, wait_until_blocked_by
 
 WRITES = (
     "select string_agg(xmin::text, ',' order by oid) from pg_proc where pronamespace::regnamespace::text ~ 'drydock'"
@@ -91,6 +93,25 @@ def test_an_upgrade_reapplies_the_functions_and_an_older_drydock_leaves_it_alone
     with pytest.raises(IncompatibleSchemaError, match="too new"):
         install(dsn, repair=True)
     assert scalar(conn, WRITES) == written
+
+
+@pytest.mark.parametrize("call", ["claim", "heartbeat", "fail"])
+def test_a_worker_that_calls_during_an_upgrade_waits_and_costs_it_no_attempt(dsn, conn, next_release, call):
+    install(dsn)
+    migration = next(next_release.sql.glob("queue/migrations/*_next.sql"))
+    migration.write_text(migration.read_text() + "select pg_advisory_xact_lock(1);")
+    with connect(dsn) as holder, connect(dsn) as working, ThreadPoolExecutor() as pool:
+        worker, job = SqlWorker(working), enqueue(conn)
+        token = scalar(working, "select token from drydock.claim(%s, 1)", worker.id)
+        calls = {"fail": lambda: working.execute("select drydock.fail(%s, %s, 'no')", [job, token])}
+        holder.execute("select pg_advisory_lock(1)")
+        upgrading = pool.submit(install, dsn, next_release.schemas, limits=Limits(lock_timeout=60, deadline=0))
+        wait_until_blocked_by(conn, holder)
+        calling = pool.submit(calls.get(call) or getattr(worker, call))
+        wait_until(lambda: scalar(conn, "select pg_blocking_pids(%s)", working.info.backend_pid))
+        holder.execute("select pg_advisory_unlock(1)")
+        assert outcomes(upgrading.result()) == ["upgraded", "upgraded"]
+        calling.result()
 
 
 def test_an_upgrade_that_would_break_live_workers_is_refused(dsn, conn, next_release):

@@ -149,6 +149,8 @@ def _sources(schema: Schema, before: int) -> list[Source]:
     name = sql.quote(schema.name)
     functions = sorted((SQL / schema.folder / "functions").glob("*.sql"))
     opening = _expect_version(schema, before) + f"select drydock_ops.begin_upgrade({name});" if before else ""
+    if 0 < before < schema.version:
+        opening += f"\nselect drydock_ops.lock_schema({name});"
     if before == schema.version and schema.name == OPS.name:
         # A repair has to work when the damage is to the very functions that it calls.
         opening = (SQL / schema.folder / "functions" / "ledger.sql").read_text() + opening
