@@ -189,6 +189,16 @@ def test_a_job_that_commits_behind_the_cursor_is_found_at_the_next_rescan(q):
     assert [job["id"] for job in due.jobs] == [urgent]
 
 
+def test_a_claim_without_a_cursor_starts_at_the_very_front_and_knows_when_more_is_due(q):
+    worker = q.worker()
+    assert q.call("claim", worker, 5).wait is None
+    ids = [q.enqueue(priority=priority) for priority in (2**31 - 1, 0, -(2**31))]
+    q.enqueue(delay="1 hour")
+    reply = q.call("claim", worker, 5)
+    assert [job["id"] for job in reply.jobs] == ids[::-1]
+    assert 3000 < reply.wait <= 3600
+
+
 def test_a_claim_is_bounded_in_jobs_and_in_bytes(q):
     ids = q.ids(*[{"payload": "x" * 600}] * 5)
     worker = q.worker()

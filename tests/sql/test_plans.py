@@ -64,6 +64,16 @@ def test_claim_and_acknowledge_use_their_indexes(q, feature):
     assert sum(reads.values()) < BALLAST / 2, reads
 
 
+def test_a_worker_that_keeps_up_reads_one_of_the_jobs_that_are_not_due(q):
+    worker = q.worker()
+    q.conn.execute("vacuum analyze")
+    q.claim(worker, BATCH)
+    q.fill(BALLAST, run_at="2999-01-01")
+    q.fill(1)
+    reads = reads_of(q, lambda: q.claim(worker, BATCH))
+    assert (reads["live_job_scheduled"], reads["live_job_ready"], "live_job" in reads) == (1, 1, False)
+
+
 def test_the_cursor_spares_a_claim_the_entries_that_an_old_snapshot_keeps(q, session):
     q.fill(BALLAST + 3 * BATCH)
     worker, reader = q.worker(), session()

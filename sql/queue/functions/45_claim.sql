@@ -1,89 +1,3 @@
-create or replace function drydock._is_in_range(job drydock.live_job, low double precision, high double precision)
-returns boolean
-language sql immutable as $$
-    select low is null or case
-        when job.failures + job.crashes > 0 then high > 1
-        else (hashint8(job.id) & 65535) / 65536::float8 >= low and (hashint8(job.id) & 65535) / 65536::float8 < high
-    end
-$$;
-comment on function drydock._is_in_range is
-    'Whether a job falls to this side of a canary. Unrestricted versions have a range past 1, and get every retry.';
-
-create or replace function drydock._with_canary_ranges(worker drydock.worker, lanes drydock.lane[]) returns drydock.lane[]
-language plpgsql as $$
-begin
-    return array(
-        with peers as materialized (
-            select distinct w.version, w.queues, w.kinds, (
-                select v.share from drydock.function_versions v
-                where v.function_name = w.function_name and v.version = w.version) as share
-            from drydock.workers w
-            where w.function_name = worker.function_name and w.stopped_at is null and (w.alive or w.id = worker.id)
-        )
-        select row(l.queue, l.kind,
-            case when not sides.is_split then null when sides.mine is null then sides.total else sides.below end,
-            case when sides.mine is null then 2 else least(sides.below + sides.mine, 1) end, l.fairness_path)::drydock.lane
-        from unnest(lanes) l, lateral (
-            select bool_or(p.share is null) and bool_or(p.share is not null) as is_split,
-                sum(p.share) as total,
-                coalesce(sum(p.share) filter (where p.version < worker.version), 0) as below,
-                max(p.share) filter (where p.version = worker.version) as mine
-            from (select distinct p.version, p.share from peers p where l.queue = any(p.queues) and l.kind = any(p.kinds)) p
-        ) sides);
-end $$;
-comment on function drydock._with_canary_ranges is
-    'Splits each lane that both a canary and an unrestricted version are alive to serve.';
-
-create or replace function drydock._pass_fence(
-    worker drydock.worker, out state text, out lanes drydock.lane[], out queues text[], out is_changing boolean
-)
-language plpgsql as $$
-declare
-    entered text[] := '{}';
-    paused text[];
-    queue_name text;
-    kind text;
-    fairness_path text;
-    has_canary boolean;
-begin
-    -- Trying, not waiting: a claim that waited for one lock while holding another could deadlock with an operator.
-    -- A try also fails while an operator is queued, so a busy fleet cannot starve the fence.
-    if pg_try_advisory_xact_lock_shared(drydock._lock_key('function', worker.function_name))
-        and pg_try_advisory_xact_lock_shared(drydock._lock_key('worker', worker.id::text))
-    then
-        foreach queue_name in array worker.queues loop
-            if pg_try_advisory_xact_lock_shared(drydock._lock_key('queue', queue_name)) then
-                entered := entered || queue_name;
-            end if;
-        end loop;
-    end if;
-    is_changing := entered <> worker.queues;
-
-    -- A new statement has a new snapshot, which holds whatever committed before the locks were granted.
-    select w.state, array(select q.queue from drydock.queues q where q.queue = any(entered) and q.paused),
-        exists (select from drydock.function_versions v
-                where v.function_name = w.function_name and v.share is not null and not v.retired)
-    into state, paused, has_canary from drydock.workers w where w.id = worker.id;
-    queues := entered;
-    foreach queue_name in array coalesce(paused, entered) loop
-        queues := array_remove(queues, queue_name);
-    end loop;
-    state := coalesce(state, 'unknown');
-    if state = 'active' and queues <> '{}' then
-        foreach queue_name in array queues loop
-            select l.path into fairness_path from drydock.limits l where l.scope = 'fairness' and l.key = queue_name;
-            foreach kind in array worker.kinds loop
-                lanes := array_append(lanes, row(queue_name, kind, null, null, fairness_path)::drydock.lane);
-            end loop;
-        end loop;
-        if has_canary then
-            lanes := drydock._with_canary_ranges(worker, lanes);
-        end if;
-    end if;
-end $$;
-comment on function drydock._pass_fence is
-    'Takes a claim''s shared locks, then reads what the worker may claim. lanes is null if that is nothing.';
-
 create or replace function drydock._next_due(queues text[], resting text) returns timestamptz
 language plpgsql as $$
 declare
@@ -99,6 +13,24 @@ begin
     return nullif(earliest, 'infinity');
 end $$;
 comment on function drydock._next_due is 'When the first scheduled, or first held, job of these queues is due.';
+
+create or replace function drydock._calm_until(queues text[]) returns timestamptz
+language plpgsql as $$
+declare
+    queue_name text;
+    earliest timestamptz := 'infinity';
+begin
+    foreach queue_name in array queues loop
+        select least(earliest,
+            (select '-infinity'::timestamptz from drydock.nudge n order by n.id limit 1),
+            (select '-infinity'::timestamptz from drydock.throttled_lane t where t.queue = queue_name limit 1),
+            (select j.run_at from drydock.live_job j where j.queue = queue_name and j.state = 'scheduled' order by 1 limit 1),
+            (select j.run_at from drydock.live_job j where j.queue = queue_name and j.state = 'held' order by 1 limit 1))
+        into earliest;
+    end loop;
+    return earliest;
+end $$;
+comment on function drydock._calm_until is 'Until when a claim need look at nothing but the ready jobs of these queues.';
 
 create or replace function drydock._promote(queues text[]) returns void
 language plpgsql as $$
@@ -244,14 +176,13 @@ comment on function drydock._next_gate_check is 'When a gate with throttled jobs
 
 create or replace function drydock._claim_jobs(
     worker drydock.worker, lanes drydock.lane[], wanted integer, byte_budget bigint, shard_jobs bigint[],
-    inout position_ drydock.claim_cursor, out token bigint, out ids bigint[], out more boolean, out next_check timestamptz
+    inout position_ drydock.claim_cursor, out token bigint, out ids bigint[], out more boolean, inout next_check timestamptz
 )
 language plpgsql as $$
 declare
     picked record := drydock._pick(lanes, position_, wanted);
     admission record;
 begin
-    next_check := drydock._next_gate_check(lanes);
     if not (picked.is_gated or picked.bytes > byte_budget or shard_jobs is not null or next_check <= clock_timestamp() is true) then
         ids := picked.ids;
         position_ := picked.reached;
@@ -290,12 +221,15 @@ language plpgsql as $$
 declare
     settings record;
     claimant drydock.worker;
-    position_ drydock.claim_cursor := json_populate_record(null::drydock.claim_cursor, coalesce(claim.cursor, '{}')::json);
+    began timestamptz := clock_timestamp();
+    position_ drydock.claim_cursor;
     access record;
     sharded record;
     claimed record;
     scan record;
+    shard_jobs bigint[];
     next_due timestamptz;
+    next_check timestamptz;
     due_in double precision;
     unsettled boolean := false;
 begin
@@ -312,27 +246,42 @@ begin
         return;
     end if;
 
-    if position_.rescan_at > clock_timestamp() then
-        next_due := position_.rescan_at;
-    else
-        scan := drydock._rescan(access.lanes, access.queues, position_);
-        position_ := scan.position_;
-        next_due := scan.next_due;
-        unsettled := scan.more;
+    -- A worker that keeps up has no cursor. One look then spares its next job the wait for all the searches below.
+    if claim.cursor is null then
+        next_due := drydock._calm_until(access.queues);
     end if;
-    sharded := drydock._pick_from_shards(claimant, access.lanes, access.queues, max_jobs);
-    claimed := drydock._claim_jobs(claimant, access.lanes, max_jobs, settings.max_claim_bytes, sharded.ids, position_);
-    next_cursor := to_json(claimed.position_);
+    if next_due > clock_timestamp() then
+        next_due := nullif(next_due, 'infinity');
+        position_ := row(-2147483648, '-infinity'::timestamptz, 0::bigint, null::timestamptz);
+    else
+        position_ := json_populate_record(position_, claim.cursor::json);
+        next_due := position_.rescan_at;
+        if next_due > clock_timestamp() is not true then
+            scan := drydock._rescan(access.lanes, access.queues, position_);
+            position_ := scan.position_;
+            next_due := scan.next_due;
+            unsettled := scan.more;
+        end if;
+        sharded := drydock._pick_from_shards(claimant, access.lanes, access.queues, max_jobs);
+        shard_jobs := sharded.ids;
+        next_due := least(next_due, sharded.next_due);
+        next_check := drydock._next_gate_check(access.lanes);
+    end if;
+    claimed := drydock._claim_jobs(claimant, access.lanes, max_jobs, settings.max_claim_bytes, shard_jobs, position_, next_check);
+    next_cursor := null;
+    if claimed.more or position_.rescan_at is not null or clock_timestamp() > began + '5 milliseconds' then
+        next_cursor := to_json(claimed.position_);
+    end if;
     if claimed.ids <> '{}' then
         token := claimed.token;
         jobs := drydock._describe_claim(claimed.ids);
     end if;
 
-    due_in := date_part('epoch', least(next_due, claimed.next_check, sharded.next_due) - clock_timestamp());
+    due_in := date_part('epoch', least(next_due, claimed.next_check) - clock_timestamp());
     -- What is overdue yet was not claimed is held by someone else, so asking again at once would only spin.
     wait := least(wait, case when claimed.more then 0 when unsettled then 0.005 end,
         case when due_in <= 0 then 0.02 else due_in end);
 end $$;
 comment on function drydock.claim is
     'Claims up to max_jobs for a registered worker, if its state is active. Returns that state, one token for all the '
-    'jobs, the jobs as a JSON array (null if none), a cursor to pass next time, and the seconds until more work is due.';
+    'jobs, the jobs as a JSON array (null if none), a cursor to pass next time (it may be null), and the seconds until more work is due.';
