@@ -73,7 +73,7 @@ def pick_up(rig):
             cuts = statistics.quantiles(worker.reported("delays"), n=100, method="inclusive")
             return {"p50": cuts[49] * 1000, "p99": cuts[98] * 1000}
 
-    results = rig.interleave([DRYDOCK, *rig.peers], measure)
+    results = rig.interleave([DRYDOCK, *rig.peers], measure, is_close=True)
     ratios = [results[DRYDOCK][cut] / results[PGQUEUER][cut] for cut in ("p50", "p99")]
     return Table(
         ("System", "Median", "99th percentile"),

@@ -64,7 +64,7 @@ def measure(rig, case):
 
 
 def features(rig):
-    results = rig.interleave(CASES, lambda case: measure(rig, case))
+    results = rig.interleave(CASES, lambda case: measure(rig, case), is_close=True)
     rows = []
     for case, figures in results.items():
         share = figures["rate"] / results[PLAIN]["rate"]

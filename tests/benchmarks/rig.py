@@ -132,11 +132,14 @@ class Rig:
         finally:
             self.server.drop_database(name)
 
-    def interleave(self, cases, measure):
-        """For each case, the median of each figure in the dict that `measure(case)` returns."""
+    def interleave(self, cases, measure, is_close=False):
+        """For each case, the median of each figure in the dict that `measure(case)` returns.
+
+        Cases that are closer than the machine's drift get three times the rounds.
+        """
         cases = list(cases)
         samples = [[] for _ in cases]
-        for number in range(self.rounds):
+        for number in range(self.rounds * (3 if is_close else 1)):
             # Back and forth, so that a drift in the machine's speed favours nobody.
             for case, taken in list(zip(cases, samples, strict=True))[:: -1 if number % 2 else 1]:
                 taken.append(measure(case))

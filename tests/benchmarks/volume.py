@@ -81,7 +81,7 @@ def backlog(rig):
     )  # fmt: skip
 
 
-def snapshot(rig):
+def _behind_a_snapshot(rig):
     held, window = 60 * rig.scale, 10 * rig.scale
     plain_rate = features.measure(rig, features.PLAIN)["rate"]
     with rig.database() as database, connect(database.dsn) as reader:
@@ -98,10 +98,15 @@ def snapshot(rig):
         if not database.value("select exists (select from drydock.jobs where status = 'ready')"):
             raise RuntimeError("The queue ran dry before the snapshot was closed.")
         first, last = (database.conn.execute(_RATE_SINCE, span).fetchone()[0] for span in (before, after))
+    return {"rate": last, "share": last / first}
+
+
+def snapshot(rig):
+    [kept] = rig.interleave(["snapshot"], lambda _: _behind_a_snapshot(rig)).values()
     return Table(
-        ("With a snapshot held open for 60 s (one run)", "Result", "Goal"),
-        [("Rate in the last 10 s, against the 10 s before it opened", f"{rate(last)} jobs/s, {last / first:.0%}",
-          goal("70%", last / first >= 0.7))],
+        ("With a snapshot held open for 60 s", "Result", "Goal"),
+        [("Rate in the last 10 s, against the 10 s before it opened",
+          f"{rate(kept['rate'])} jobs/s, {kept['share']:.0%}", goal("70%", kept["share"] >= 0.7))],
     )  # fmt: skip
 
 
