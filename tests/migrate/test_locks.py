@@ -76,6 +76,22 @@ def test_a_catch_all_handler_does_not_swallow_the_lock_timeout(project, holder):
     assert project.column("select trim(prosrc) from pg_proc where proname = 'f'") == [body]
 
 
+@pytest.mark.parametrize("call", ["select mark()", "insert into marked values (1)"])
+def test_a_stored_routine_that_swallows_the_lock_timeout_is_run_again(project, holder, call):
+    project.conn.execute("""
+        create function mark() returns void language plpgsql as
+            'begin insert into t values (1); exception when others then null; end';
+        create function on_insert() returns trigger language plpgsql as 'begin perform mark(); return new; end';
+        create table marked (n int);
+        create trigger marks before insert on marked for each row execute function on_insert()""")
+    project.write({"1_a.sql": call})
+    with holder.transaction(), pytest.raises(LockDeadlineError, match=r"a lock on public\.t held by"):
+        holder.execute("lock table t")
+        project.migrator(lock_timeout=2, deadline=0).up()
+    project.up()
+    assert project.column("select n from t") == [1]
+
+
 def test_a_concurrent_build_is_not_cut_off(project, holder, background):
     project.write({"1_a.sql": "create index concurrently t_n on t (n)"})
     waited = (

@@ -4,6 +4,7 @@ import contextlib
 import threading
 import time
 from dataclasses import dataclass
+from datetime import datetime
 
 import psycopg
 
@@ -22,7 +23,8 @@ _SESSION = """
     extract(epoch from clock_timestamp() - a.xact_start)::float8, left(a.query, 1000)
 """
 _BLOCKING = f"""
-    select c.relnamespace::regnamespace || '.' || quote_ident(c.relname), {_SESSION}
+    select l.waitstart, extract(epoch from clock_timestamp() - l.waitstart)::float8,
+        c.relnamespace::regnamespace || '.' || quote_ident(c.relname), {_SESSION}
     from pg_locks l
     left join pg_class c on c.oid = coalesce((select oid from pg_class where reltoastrelid = l.relation), l.relation)
     cross join unnest(pg_blocking_pids(l.pid)) blocker (pid)
@@ -58,6 +60,19 @@ class Blocker:
         return f"pid {self.pid} ({facts}{f'; {self.state}: {query}' if self.state else ''})"
 
 
+@dataclass
+class Wait:
+    """One wait for a lock. It is only sampled, so its length is known to lie between two bounds."""
+
+    began: float
+    at_least: float
+    ended_by: float | None = None
+
+    @property
+    def at_most(self) -> float:
+        return (self.ended_by or time.monotonic()) - self.began
+
+
 def describe(blockers: list[Blocker]) -> str:
     table = next((each.table for each in blockers if each.table), None)
     return f"a lock{f' on {table}' if table else ''} held by {listing(blockers, most=3) or 'another session'}"
@@ -75,6 +90,8 @@ class Watcher:
         """The backend to watch; None between statements."""
         self.place = ""
         self.blockers: list[Blocker] = []
+        self.waits: dict[datetime, Wait] = {}
+        """Those of the current statement, by when they began."""
         self._dsn = dsn
         self._observer = observer
         self._interval = min(max(lock_timeout / 3, 0.005), 0.1)
@@ -102,7 +119,16 @@ class Watcher:
                 if (pid := self.pid) is None:
                     continue
                 conn = conn or stack.enter_context(connect(self._dsn, purpose="migrate watcher"))
-                place, found = self.place, [Blocker(*row) for row in conn.execute(_BLOCKING, {"pid": pid})]
-                if found:
-                    self.blockers = found
-                    self.tell(f"{place} is waiting for {describe(found)}", about=found[0].pid)
+                self._sample(conn, pid)
+
+    def _sample(self, conn: Connection, pid: int) -> None:
+        place, waits, asked_at = self.place, self.waits, time.monotonic()
+        rows = conn.execute(_BLOCKING, {"pid": pid}).fetchall()
+        since, age = rows[0][:2] if rows else (None, None)
+        for wait in waits.values():
+            wait.ended_by = wait.ended_by or time.monotonic()
+        if since:
+            waits[since] = Wait(asked_at - age, age)
+        if found := [Blocker(*row[2:]) for row in rows]:
+            self.blockers = found
+            self.tell(f"{place} is waiting for {describe(found)}", about=found[0].pid)

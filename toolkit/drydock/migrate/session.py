@@ -32,6 +32,10 @@ _LOCKS_END_WITH_THE_RUNNER = """
     do $$ begin set local client_connection_check_interval = '250ms';
     exception when invalid_parameter_value then null; end $$
 """
+_TIMEOUT_THAT_MAY_BE_CAUGHT = r"""
+    select extract(epoch from pg_catalog.current_setting('lock_timeout')::interval)::float8
+    where exists (select from pg_catalog.pg_proc where prosrc ~* E'\\mothers\\s+then\\M')
+"""
 _OWN_SETTINGS = """
     set local session authorization default; set local role to default; set local client_encoding = 'utf8';
     set local search_path = pg_catalog, pg_temp; set local statement_timeout to default
@@ -172,11 +176,12 @@ class Session:
                 said = without_passwords(notice.message_primary or "")
                 self.observer.note(f"{statement.place}: {notice.severity}: {said}")
 
-        self._watcher.place, self._watcher.pid = statement.place, self._pid
+        self._watcher.place, self._watcher.waits, self._watcher.pid = statement.place, {}, self._pid
         self.conn.add_notice_handler(relay)
         try:
             with self._unhurried():
                 cursor = self._send(statement)
+            self._refuse_a_swallowed_timeout()
         except psycopg.Error as error:
             raise StatementError(statement, error) from error
         finally:
@@ -235,6 +240,14 @@ class Session:
         else:
             cursor.execute(passing_on_lock_timeouts(statement).encode())
         return cursor
+
+    def _refuse_a_swallowed_timeout(self) -> None:
+        """A stored routine's WHEN OTHERS turns a lock timeout into skipped work. Only the wait's length shows it."""
+        lengths = [(wait.at_least, wait.at_most) for wait in list(self._watcher.waits.values())]
+        timeout = self.value(_TIMEOUT_THAT_MAY_BE_CAUGHT) if lengths else None
+        # A much longer wait ran under the routine's own setting.
+        if timeout and any(at_least / 2 < timeout <= at_most for at_least, at_most in lengths):
+            raise psycopg.errors.LockNotAvailable("a lock timeout may have been caught by a routine's WHEN OTHERS")
 
     def _evict_autovacuum(self) -> bool:
         """Autovacuum yields only to one who has waited for deadlock_timeout, which a short attempt never does.
