@@ -169,6 +169,38 @@ def test_secrets_are_read_when_the_script_runs(psql, notes, tmp_path, monkeypatc
     assert not any(secret in output + script_of(book) for secret in ("at-render-time", "cret'", "s3'", "t0 ken"))
 
 
+def test_a_secret_that_a_command_prints_is_masked_and_its_result_is_whole(psql, notes, tmp_path):
+    book = write_runbook(
+        tmp_path,
+        """
+        params: {key: {type: secret}}
+        steps:
+          - {id: told, shell: 'printf "a %s b %s" {{ key }} {{ key }}'}
+          - sql: "insert into notes (note) values ({{ steps.told.output }})"
+          - shell: 'mkfifo held; cat held & printf "c %s" "$KEY" >&2; exit 7'
+        """,
+    )
+    secret = "s3'c*[e]t \\n\nsecond line"
+    output = psql(book, env={"KEY": secret}, ok=False)
+    (tmp_path / "held").write_text("")  # The script did not wait for the process that was left running.
+    assert notes() == [f"a {secret} b {secret}"]
+    assert "a ***\n*** b ***\n***\n" in output and "c ***\n***\n" in output and "exited 7" in output
+    assert "s3" not in output and "second line" not in output
+
+
+@pytest.mark.parametrize(
+    ("step", "said"),
+    [
+        ("sql: 'select {{ key }}::integer'", "22P02"),
+        ("assert: {that: 'select false, {{ key }}::text as key', message: 'not {{ key }}'}", "is not true"),
+    ],
+)
+def test_a_failing_query_does_not_show_its_secret(psql, tmp_path, step, said):
+    book = write_runbook(tmp_path, f"params: {{key: {{type: secret}}}}\nsteps:\n  - {step}")
+    output = psql(book, env={"KEY": "hunter2"}, ok=False)
+    assert said in output and "hunter2" not in output
+
+
 def test_a_repeat_over_a_list_that_was_not_given_takes_one_value(psql, notes, tmp_path):
     body = (
         "params: {all: {many: true}}\nsteps: [{for_each: '{{ all }}', sql: 'insert into notes values (1, {{ item }})'}]"

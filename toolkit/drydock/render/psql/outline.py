@@ -22,6 +22,7 @@ from drydock.render.psql.expressions import Later, Results, term_of_node
 from drydock.render.psql.quoting import command_term
 from drydock.render.psql.terms import InexpressibleError, Term
 
+_SECRET = "dd_secret_"
 _SQL_TYPES = {"integer": "bigint", "number": "float8", "boolean": "boolean", "duration": "interval"}
 
 
@@ -38,7 +39,7 @@ class Variable:
 
     @property
     def name(self) -> str:
-        return f"dd_secret_{self.param.env.encode().hex()}" if self.param.type == "secret" else self.param.name
+        return f"{_SECRET}{self.param.env.encode().hex()}" if self.param.type == "secret" else self.param.name
 
     def stand_in(self) -> Later:
         param, kind = self.param, sql_type(self.param)
@@ -65,6 +66,11 @@ class OutlinedStep:
     names: frozenset[str]
     """The outermost runbook's parameters that it may depend on."""
     obstacle: str = ""
+
+    @property
+    def uses_secret(self) -> bool:
+        values = [self.planned.scope.get(name) for name in _names(self.planned.step.arguments)]
+        return any(isinstance(value, Later) and _SECRET in value.term.sql for value in values)
 
     @cached_property
     def shown(self) -> PlannedStep:
@@ -120,6 +126,10 @@ class Outline:
     """Steps that repeat over a list that was not given. psql has no loop, so the list must have one item."""
     preflight: list[OutlinedStep] = field(default_factory=list)
     steps: list[OutlinedStep] = field(default_factory=list)
+
+    @property
+    def has_secrets(self) -> bool:
+        return any(variable.param.type == "secret" for variable in self.variables.values())
 
     def expressions(self) -> Iterator[tuple[PlannedStep, Expression]]:
         for step in (each.planned for each in self.steps):

@@ -116,19 +116,21 @@ def _write(runbook: Runbook, given: Given, target: type[Target]) -> Script:
         setup = render_template(target, ["_setup.sql.j2"], **known)
     except InexpressibleError as error:
         setup = f"-- {error.message}"  # The target has no templates, so every step has this obstacle too.
-    checks = [_section(step, target, wants_result=False, is_check=True) for step in outline.preflight]
-    steps = [_section(step, target, wants_result=step.planned.id in wanted) for step in outline.steps]
+    checks = [_section(step, outline, target, wants_result=False, is_check=True) for step in outline.preflight]
+    steps = [_section(step, outline, target, wants_result=step.planned.id in wanted) for step in outline.steps]
     return Script(runbook, target, outline, tidy(setup), checks, steps, next(lacking, ""))
 
 
-def _section(step: OutlinedStep, target: type[Target], *, wants_result: bool, is_check: bool = False) -> Section:
+def _section(
+    step: OutlinedStep, outline: Outline, target: type[Target], *, wants_result: bool, is_check: bool = False
+) -> Section:
     if step.planned.ruled_out:
         return Section(step, "\\echo 'Skipped: its condition is false.'")
     if feature := _lacks(step, target):
         reason = f"{target.name} has no {feature}"
         return Section(step, f"\\echo {word(f'Not applicable: {reason}.')}") if is_check else Section(step, "", reason)
     try:
-        rendered = render_step(step, target, wants_result=wants_result)
+        rendered = render_step(step, target, wants_result=wants_result, masks=outline.has_secrets)
     except InexpressibleError as error:
         awaited = step.names if isinstance(error, NotKnownError) else frozenset()
         return Section(step, obstacle=error.message, awaited=awaited)

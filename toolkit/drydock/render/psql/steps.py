@@ -84,6 +84,9 @@ class Frame:
     id: str
     warns: bool = False
     wants_result: bool = False
+    masks: bool = False
+    """The script has secrets, which any command can print."""
+    uses_secret: bool = False
     gave_result: bool = False
     in_transaction: bool = False
     endings: list[str] = field(default_factory=list)
@@ -113,18 +116,21 @@ class StepSql:
     """Checks to make before the first step."""
 
 
-def render_step(step: OutlinedStep, target: type[Target], *, wants_result: bool) -> StepSql:
+def render_step(step: OutlinedStep, target: type[Target], *, wants_result: bool, masks: bool) -> StepSql:
     planned = step.planned
     if step.obstacle:
         raise NotKnownError(step.obstacle)
     arguments = {name: _argument(planned, argument) for name, argument in arguments_of(planned.action_type).items()}
-    frame = Frame(planned.id, planned.step.on_failure == "warn", wants_result)
+    frame = Frame(planned.id, planned.step.on_failure == "warn", wants_result, masks, step.uses_secret)
     names = [f"{target.name}/{planned.step.action}.sql.j2", f"{planned.step.action}.sql.j2"]
     aliases = {f"{name}_": value for name, value in arguments.items()}
     module = render_template(target, names, planned.action_type, **arguments | aliases | {"step": frame})
     if wants_result and not frame.gave_result:
         raise InexpressibleError("a later step uses its results, which its template does not give")
     body = [tidy(module), *frame.endings]
+    if frame.uses_secret:
+        # PostgreSQL's messages quote values, and psql cannot mask them.
+        body = ["\\set VERBOSITY sqlstate", *body, "\\set VERBOSITY terse"]
     if planned.action_type.relies_on_fence:
         body.insert(0, ":dd_check_fences")
 
