@@ -126,3 +126,11 @@ def test_a_run_goes_on_when_the_reader_of_its_output_has_gone(cli, dsn, conn, tm
     command = f"{sys.executable} -m drydock run {runbook} --yes | (grep -q Executing; exec <&-; touch gone)"
     cli.spawn(["sh", "-c", command]).wait()
     assert History(conn).run(1).status == "succeeded"
+
+
+def test_status_tells_the_workers_of_one_host_apart(cli, conn):
+    register = "select drydock.register_worker(gen_random_uuid(), null, 'f', 'v1', '{q}', '{k}', '1h', 'web', %s)"
+    for pid in (101, 102):
+        conn.execute(register, [pid])
+    status = cli("status").stdout
+    assert "web pid 101" in status and "web pid 102" in status

@@ -65,7 +65,7 @@ def _functions(overview: Overview) -> Rows:
 def _workers(overview: Overview) -> Rows:
     rows: list[Sequence[object]] = [
         (
-            *(worker.name, worker.function, worker.version),
+            *(worker, worker.function, worker.version),
             text(worker.state + (", polling" if worker.polling else ""), _WORKER_STYLES.get(worker.state, "yellow")),
             *(worker.running, f"{format_duration(worker.heartbeat_age)} ago"),
         )

@@ -124,7 +124,7 @@ class Target(ABC):
     def diagnose(self, functions: Sequence[str]) -> list[str]:
         """Lines that help an operator see why workers did not drain or did not come back."""
         return [
-            f"worker {worker.name} ({' '.join(filter(None, (worker.function, worker.version)))}) is {worker.state}: "
+            f"worker {worker} ({' '.join(filter(None, (worker.function, worker.version)))}) is {worker.state}: "
             f"last heard {format_duration(worker.heartbeat_age)} ago, {count(worker.running, 'job')} running"
             for worker in self.workers(functions)
         ]

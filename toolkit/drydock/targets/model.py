@@ -162,6 +162,11 @@ class Worker:
     running: int
     polling: bool = False
     """Notifications do not reach it."""
+    pid: int | None = None
+
+    def __str__(self) -> str:
+        """The workers of one host share its name."""
+        return f"{self.name} pid {self.pid}" if self.pid else self.name
 
     @property
     def alive(self) -> bool:

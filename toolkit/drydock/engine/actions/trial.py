@@ -196,7 +196,7 @@ class MakeRoom(_OnVersion, Checking):
         for worker in sorted(old, key=lambda each: each.running):
             if any(set(worker.queues) <= set(other.queues) for other in old if other is not worker):
                 shares_of(ctx.target).deprecate_one(self.function, worker.id)
-                return Result(f"Told worker {worker.name} ({worker.version}) to exit.", {"worker": worker.name})
+                return Result(f"Told worker {worker} ({worker.version}) to exit.", {"worker": worker.name})
         return Result(f"No old worker can be spared, so a {self.version} worker must be started.", skipped=True)
 
 

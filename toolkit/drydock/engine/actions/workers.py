@@ -71,7 +71,7 @@ class Deprecate(OnFunctions, DatabaseAction):
 
     def verify(self, ctx: StepContext, result: Result) -> Check:
         told = set(result.output["workers"])
-        alive = [worker.name for worker in ctx.target.workers(self.function) if worker.alive and worker.id in told]
+        alive = [str(worker) for worker in ctx.target.workers(self.function) if worker.alive and worker.id in told]
         return Check.that(not alive, "All are deprecated.", f"Still not deprecated: {listing(alive)}.")
 
     def revert(self, ctx: StepContext) -> Undone | None:

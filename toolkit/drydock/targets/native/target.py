@@ -41,7 +41,7 @@ _READ = """
     where function_name = any(%(functions)s)
 """
 _WORKERS = """
-    select id::text, name, function_name as function, version, queues, started_at, running,
+    select id::text, name, function_name as function, version, queues, started_at, running, pid,
         listening is false as polling,
         case when present then state else 'silent' end as state,
         extract(epoch from clock_timestamp() - heartbeat_at)::float8 as heartbeat_age
