@@ -114,6 +114,40 @@ def test_a_worker_that_calls_during_an_upgrade_waits_and_costs_it_no_attempt(dsn
         calling.result()
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        "register_worker(%(worker)s, 'w', 'emails', 'v1', '{default}', '{a}')",
+        "heartbeat(%(worker)s)",
+        "claim(%(worker)s, 1)",
+        "complete(%(job)s, %(token)s)",
+        "fail(%(job)s, %(token)s, 'no')",
+        "stop_worker(%(worker)s)",
+        "worker_died(%(worker)s)",
+        "reserve_worker_starts('emails', 1)",
+        "start_shard_attempt(1, 1, %(job)s)",
+        "maintain()",
+        "enqueue('a', '{}')",
+    ],
+)
+def test_a_call_waits_at_an_upgrades_first_lock_with_nothing_in_hand(dsn, conn, call):
+    install(dsn)
+    held = """
+        select array_agg(c.relname::text) from pg_locks l join pg_class c on c.oid = l.relation
+        where l.pid = %s and l.granted and c.relnamespace = 'drydock'::regnamespace and c.relkind in ('r', 'v')"""
+    with ThreadPoolExecutor() as pool, connect(dsn) as working, connect(dsn) as upgrading:
+        values = {"worker": SqlWorker(conn).id, "job": enqueue(conn)}
+        values["token"] = scalar(conn, "select token from drydock.claim(%s, 1)", values["worker"])
+        pid = working.info.backend_pid
+        with upgrading.transaction():
+            upgrading.execute("lock table drydock.settings")
+            calling = pool.submit(working.execute, f"select drydock.{call}", values)
+            wait_until(lambda: calling.done() or scalar(conn, "select pg_blocking_pids(%s)", pid))
+            found = (calling.done(), scalar(conn, held, pid))
+        calling.result()
+    assert found == (False, None)
+
+
 def test_an_upgrade_that_would_break_live_workers_is_refused(dsn, conn, next_release):
     (next_release.sql / "queue/functions/99_breaks.sql").write_text(
         "update drydock.schema_version set oldest_client = version"

@@ -110,21 +110,6 @@ as $$
     select schema_name, object, definition from drydock_ops.describe_objects(schema_name)
 $$;
 
--- An upgrade that took its locks as it went would deadlock with a busy fleet at every attempt: a claim takes a view and
--- waits for an altered table, and then the upgrade needs the view. So it takes them all at once, in the order that
--- workers do. They read `settings` first, and wait there with nothing in hand.
-create or replace function drydock_ops.lock_schema(schema_name text)
-returns void
-language plpgsql
-set search_path = pg_catalog, pg_temp
-as $$
-begin
-    execute (
-        select 'lock table ' || string_agg(oid::regclass::text, ', ' order by relname <> 'settings', relkind desc, oid)
-        from pg_class where relnamespace = schema_name::regnamespace and relkind in ('r', 'v'));
-end
-$$;
-
 -- Expects from now on whatever this transaction built, which is every known function. Other drift stays drift.
 create or replace function drydock_ops.finish_install(schema_name text)
 returns void

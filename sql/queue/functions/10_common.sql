@@ -48,6 +48,14 @@ begin
 end $$;
 comment on function drydock._check_pairs is 'Refuses parallel arrays of different lengths.';
 
+create or replace function drydock._yield_to_upgrade() returns void
+language plpgsql as $$
+begin
+    lock table drydock.settings in access share mode;
+end $$;
+comment on function drydock._yield_to_upgrade is
+    'An upgrade locks the settings first. A call that waits there, before it takes another table, cannot deadlock with it.';
+
 create or replace function drydock._require_fresh_snapshots() returns void
 language plpgsql as $$
 begin

@@ -12,6 +12,7 @@ create or replace function drydock.register_worker(
 language plpgsql as $$
 #variable_conflict use_variable
 begin
+    perform drydock._yield_to_upgrade();
     name := coalesce(name, host);
     perform drydock._check_label('worker name', name);
     queues := array(select distinct unnest(queues) order by 1);
@@ -46,6 +47,7 @@ language plpgsql as $$
 declare
     expiry timestamptz;
 begin
+    perform drydock._yield_to_upgrade();
     perform drydock._check_pairs(ids, cardinality(tokens), 'tokens');
     update drydock.worker w set heartbeat_at = clock_timestamp(), listening = coalesce(heartbeat.listening, w.listening)
     where w.id = worker returning w.heartbeat_at + w.lease into expiry;
@@ -82,6 +84,7 @@ comment on function drydock._renew_shards is 'Extends the leases of a worker''s 
 create or replace function drydock.stop_worker(worker uuid) returns void
 language plpgsql as $$
 begin
+    perform drydock._yield_to_upgrade();
     update drydock.worker w set stopped_at = clock_timestamp() where w.id = worker and w.stopped_at is null;
     perform drydock._renew_shards(worker, null);
 end $$;
@@ -108,6 +111,7 @@ declare
     pending integer;
     granted integer;
 begin
+    perform drydock._yield_to_upgrade();
     perform drydock._require_fresh_snapshots();
     if (wanted >= 0 and debounce >= '0' and startup >= '0') is not true then
         perform drydock._refuse('The worker count, debounce or startup time is negative or null.', 'Pass zero or more.');

@@ -88,8 +88,7 @@ create or replace function drydock._end_claim(
 )
 language plpgsql as $$
 begin
-    -- Before any job, since an upgrade locks in that order.
-    lock table drydock.settings in access share mode;
+    perform drydock._yield_to_upgrade();
     perform from drydock.live_job j where j.id = job_id and j.token = claim_token for update;
     if not found then
         outcome := drydock._missed(job_id);

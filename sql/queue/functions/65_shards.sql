@@ -120,6 +120,7 @@ declare
     new_token bigint := nextval('drydock.token_seq');
     lanes drydock.lane[];
 begin
+    perform drydock._yield_to_upgrade();
     perform drydock._require_fresh_snapshots();
     select s.owner into owner_id from drydock.shard s
     where s.id = shard and s.token = shard_token and s.lease_expires_at > clock_timestamp() for share;

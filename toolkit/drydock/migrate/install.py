@@ -24,6 +24,16 @@ _ADVICE = {
     "42P06": "Nothing was changed. That schema is not Drydock's, or has lost its schema_version table: rename it.",
     "25006": "Nothing was changed. Connect to the primary, with a role that may write.",
 }
+# An upgrade that took its locks as it went would deadlock with a busy fleet at every attempt: a claim takes a view and
+# waits for an altered table, and then the upgrade needs the view. So it takes them all at once, in the order that
+# workers do. They take `settings` first, and wait there with nothing in hand.
+_LOCK_SCHEMA = """
+do $$ begin
+    execute (
+        select 'lock table ' || string_agg(oid::regclass::text, ', ' order by relname <> 'settings', relkind desc, oid)
+        from pg_catalog.pg_class where relnamespace = {name}::regnamespace and relkind in ('r', 'v'));
+end $$;
+"""
 
 
 @dataclass(frozen=True)
@@ -150,7 +160,7 @@ def _sources(schema: Schema, before: int) -> list[Source]:
     functions = sorted((SQL / schema.folder / "functions").glob("*.sql"))
     opening = _expect_version(schema, before) + f"select drydock_ops.begin_upgrade({name});" if before else ""
     if 0 < before < schema.version:
-        opening += f"\nselect drydock_ops.lock_schema({name});"
+        opening += _LOCK_SCHEMA.format(name=name)
     if before == schema.version and schema.name == OPS.name:
         # A repair has to work when the damage is to the very functions that it calls.
         opening = (SQL / schema.folder / "functions" / "ledger.sql").read_text() + opening
