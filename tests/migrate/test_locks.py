@@ -80,7 +80,7 @@ def test_a_catch_all_handler_does_not_swallow_the_lock_timeout(project, holder):
 def test_a_stored_routine_that_swallows_the_lock_timeout_is_run_again(project, holder, call):
     project.conn.execute("""
         create function mark() returns void language plpgsql as
-            'begin insert into t values (1); exception when others then null; end';
+            'begin insert into t values (1); exception when others or query_canceled then null; end';
         create function on_insert() returns trigger language plpgsql as 'begin perform mark(); return new; end';
         create table marked (n int);
         create trigger marks before insert on marked for each row execute function on_insert()""")

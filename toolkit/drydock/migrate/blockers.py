@@ -92,17 +92,29 @@ class Watcher:
         self.blockers: list[Blocker] = []
         self.waits: dict[datetime, Wait] = {}
         """Those of the current statement, by when they began."""
-        self._dsn = dsn
+        self.lock_timeout = lock_timeout
+        """The one in force, which a file may change."""
         self._observer = observer
-        self._interval = min(max(lock_timeout / 3, 0.005), 0.1)
         self._told: tuple[object, float] = (None, 0.0)
-        self._closing = threading.Event()
-        self._thread = threading.Thread(target=self._watch, daemon=True)
-        self._thread.start()
+        self._closing = False
+        self._stirred = threading.Event()
+        self._thread: threading.Thread | None = None
+        # Connected beforehand, or the first wait could be over by then. A server with no connection to spare must
+        # still get its migration.
+        with contextlib.suppress(DrydockError):
+            conn = connect(dsn, purpose="migrate watcher")
+            self._thread = threading.Thread(target=self._watch, args=[conn], daemon=True)
+            self._thread.start()
 
     def close(self) -> None:
-        self._closing.set()
-        self._thread.join(timeout=2)
+        self._closing = True
+        self._stirred.set()
+        if self._thread:
+            self._thread.join(timeout=2)
+
+    def keep_pace_with(self, lock_timeout: float) -> None:
+        self.lock_timeout = lock_timeout
+        self._stirred.set()
 
     def tell(self, message: str, about: object) -> None:
         """Say it when it is news, and again now and then."""
@@ -111,15 +123,19 @@ class Watcher:
             self._told = (about, time.monotonic())
             self._observer.waiting(message)
 
-    def _watch(self) -> None:
-        # Naming the blocker is a courtesy: a server with no connection to spare must still get its migration.
-        with contextlib.ExitStack() as stack, contextlib.suppress(psycopg.Error, DrydockError):
-            conn = None
-            while not self._closing.wait(self._interval):
-                if (pid := self.pid) is None:
-                    continue
-                conn = conn or stack.enter_context(connect(self._dsn, purpose="migrate watcher"))
-                self._sample(conn, pid)
+    def _watch(self, conn: Connection) -> None:
+        with contextlib.suppress(psycopg.Error, DrydockError), conn:
+            while not self._closing:
+                if (pid := self.pid) is not None:
+                    self._sample(conn, pid)
+                if self._stirred.wait(self._pause()):
+                    self._stirred.clear()
+
+    def _pause(self) -> float:
+        """A look just before a wait would run out tells one that was granted late from one that timed out."""
+        usual = min(max(self.lock_timeout / 3, 0.002), 0.1)
+        last_looks = (wait.began + self.lock_timeout * 0.95 - time.monotonic() for wait in self.waits.values())
+        return min([usual, *(pause for pause in last_looks if pause > 0)])
 
     def _sample(self, conn: Connection, pid: int) -> None:
         place, waits, asked_at = self.place, self.waits, time.monotonic()

@@ -32,10 +32,8 @@ _LOCKS_END_WITH_THE_RUNNER = """
     do $$ begin set local client_connection_check_interval = '250ms';
     exception when invalid_parameter_value then null; end $$
 """
-_TIMEOUT_THAT_MAY_BE_CAUGHT = r"""
-    select extract(epoch from pg_catalog.current_setting('lock_timeout')::interval)::float8
-    where exists (select from pg_catalog.pg_proc where prosrc ~* E'\\mothers\\s+then\\M')
-"""
+_LOCK_TIMEOUT = "select extract(epoch from pg_catalog.current_setting('lock_timeout')::interval)::float8"
+_HAS_CATCH_ALL = r"select exists (select from pg_catalog.pg_proc where prosrc ~* E'\\mexception\\M.*\\mothers\\M')"
 _OWN_SETTINGS = """
     set local session authorization default; set local role to default; set local client_encoding = 'utf8';
     set local search_path = pg_catalog, pg_temp; set local statement_timeout to default
@@ -190,6 +188,7 @@ class Session:
         # A file may choose its own timeout, but pg_dump's `SET lock_timeout = 0` is boilerplate.
         if statement.matches("reset|discard") or (len(statement.sql) < 500 and "lock_timeout" in statement.sql.lower()):
             self.limit_lock_waits(unless_set=True)
+            self._watcher.keep_pace_with(self.value(_LOCK_TIMEOUT))
         return cursor
 
     def check_syntax(self, statement: Statement) -> None:
@@ -244,10 +243,12 @@ class Session:
     def _refuse_a_swallowed_timeout(self) -> None:
         """A stored routine's WHEN OTHERS turns a lock timeout into skipped work. Only the wait's length shows it."""
         lengths = [(wait.at_least, wait.at_most) for wait in list(self._watcher.waits.values())]
-        timeout = self.value(_TIMEOUT_THAT_MAY_BE_CAUGHT) if lengths else None
+        timeout = self.value(_LOCK_TIMEOUT) if lengths else 0
         # A much longer wait ran under the routine's own setting.
-        if timeout and any(at_least / 2 < timeout <= at_most for at_least, at_most in lengths):
-            raise psycopg.errors.LockNotAvailable("a lock timeout may have been caught by a routine's WHEN OTHERS")
+        if any(at_least / 2 < timeout <= at_most for at_least, at_most in lengths) and self.value(_HAS_CATCH_ALL):
+            raise psycopg.errors.LockNotAvailable(
+                "the statement ran to its end, but a routine's WHEN OTHERS may have skipped work at a lock timeout"
+            )
 
     def _evict_autovacuum(self) -> bool:
         """Autovacuum yields only to one who has waited for deadlock_timeout, which a short attempt never does.
