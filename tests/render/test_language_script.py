@@ -177,21 +177,31 @@ def test_a_secret_that_a_command_prints_is_masked_and_its_result_is_whole(psql, 
         steps:
           - {id: told, shell: 'printf "a %s b %s" {{ key }} {{ key }}'}
           - sql: "insert into notes (note) values ({{ steps.told.output }})"
-          - shell: 'mkfifo held; cat held & printf "c %s" "$KEY" >&2; exit 7'
+          - shell: 'mkfifo held; { cat held; printf "d %s\\n" "$KEY"; } & printf "c %s" "$KEY" >&2'
+          - {id: last, shell: 'echo > held; exit 7'}
         """,
     )
     secret = "s3'c*[e]t \\n\nsecond line"
     output = psql(book, env={"KEY": secret}, ok=False)
-    (tmp_path / "held").write_text("")  # The script did not wait for the process that was left running.
     assert notes() == [f"a {secret} b {secret}"]
     assert "a ***\n*** b ***\n***\n" in output and "c ***\n***\n" in output and "exited 7" in output
+    assert "d ***\n" in output, "The process that a command left running was not waited for, and lives on."
     assert "s3" not in output and "second line" not in output
+
+
+def test_a_secret_that_begins_with_another_is_masked_whole_and_in_a_question(psql, tmp_path):
+    body = """
+        params: {user: {type: secret, env: NAME}, key: {type: secret}}
+        steps: [{approve: 'Use {{ key }}?'}, {shell: 'echo is {{ key }}.'}]"""
+    output = psql(write_runbook(tmp_path, body), env={"NAME": "admin", "KEY": "admin-Zx81"}, dd_yes="yes")
+    assert "Use ***?" in output and "is ***." in output and "Zx81" not in output
 
 
 @pytest.mark.parametrize(
     ("step", "said"),
     [
         ("sql: 'select {{ key }}::integer'", "22P02"),
+        ("{id: a, shell: 'echo {{ key }}'}\n  - sql: 'select {{ steps.a.output }}::integer'", "22P02"),
         ("assert: {that: 'select false, {{ key }}::text as key', message: 'not {{ key }}'}", "is not true"),
     ],
 )

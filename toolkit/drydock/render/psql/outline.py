@@ -68,9 +68,11 @@ class OutlinedStep:
     obstacle: str = ""
 
     @property
-    def uses_secret(self) -> bool:
+    def may_use_secret(self) -> bool:
+        """In a script that has secrets. A step's result can hold one too."""
         values = [self.planned.scope.get(name) for name in _names(self.planned.step.arguments)]
-        return any(isinstance(value, Later) and _SECRET in value.term.sql for value in values)
+        terms = " ".join(value.term.sql for value in values if isinstance(value, Later))
+        return _SECRET in terms or "dd_steps" in terms or any(isinstance(value, Results) for value in values)
 
     @cached_property
     def shown(self) -> PlannedStep:

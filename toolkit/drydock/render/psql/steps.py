@@ -121,7 +121,7 @@ def render_step(step: OutlinedStep, target: type[Target], *, wants_result: bool,
     if step.obstacle:
         raise NotKnownError(step.obstacle)
     arguments = {name: _argument(planned, argument) for name, argument in arguments_of(planned.action_type).items()}
-    frame = Frame(planned.id, planned.step.on_failure == "warn", wants_result, masks, step.uses_secret)
+    frame = Frame(planned.id, planned.step.on_failure == "warn", wants_result, masks, masks and step.may_use_secret)
     names = [f"{target.name}/{planned.step.action}.sql.j2", f"{planned.step.action}.sql.j2"]
     aliases = {f"{name}_": value for name, value in arguments.items()}
     module = render_template(target, names, planned.action_type, **arguments | aliases | {"step": frame})
