@@ -225,6 +225,11 @@ def test_importing_the_package_loads_no_terminal_or_template_library():
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
 
 
+def test_status_loads_nothing_that_only_a_run_needs():
+    program = "import sys, drydock.cli.status; print({'jinja2', 'ruamel.yaml', 'drydock.migrate'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+
+
 def test_a_step_that_needs_a_label_names_what_the_target_lacks():
     with pytest.raises(InvalidInputError, match="cannot be done on pgflow, which has no version labels"):
         plan_for(load_runbook("canary"), {"function": "emails", "deploy": "true"}, find_target("pgflow"))

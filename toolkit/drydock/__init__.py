@@ -1,7 +1,8 @@
 """Drydock: a PostgreSQL job queue, and the runbooks that operate it."""
 
-import importlib
 from typing import TYPE_CHECKING
+
+from drydock.lazy import loading_on_first_use
 
 # Names load on first use, because `drydock --help` imports this package and must not wait for the driver.
 _NAMES = {
@@ -20,7 +21,6 @@ _NAMES = {
     "queue.supervisor": ("Supervisor",),
     "queue.worker": ("Worker",),
 }  # fmt: skip
-_HOMES = {name: home for home, names in _NAMES.items() for name in names}
 __all__ = [
     "App", "AsyncClient", "ChildResult", "ClaimLostError", "ClaimedJob", "Client", "ConfigurationError",
     "ConnectionLostError", "DecodingError", "DriverError", "DrydockError", "Enqueued", "Event",
@@ -53,11 +53,4 @@ if TYPE_CHECKING:
     from drydock.queue.supervisor import Supervisor
     from drydock.queue.worker import Worker
 else:
-
-    def __getattr__(name: str) -> object:
-        if name not in _HOMES:
-            raise AttributeError(f"module 'drydock' has no attribute {name!r}")
-        return getattr(importlib.import_module(f"drydock.{_HOMES[name]}"), name)
-
-    def __dir__() -> list[str]:
-        return sorted({*globals(), *__all__})
+    __getattr__, __dir__ = loading_on_first_use(__name__, _NAMES)

@@ -1,5 +1,6 @@
 """The `drydock` command. Only the subcommand that is asked for gets imported, which keeps start-up quick."""
 
+import gc
 import importlib
 import sys
 from collections.abc import Container
@@ -84,7 +85,11 @@ def build_app(load: Container[str] = COMMANDS) -> typer.Typer:
 
 
 def main() -> None:
+    # What the imports create lives until the end. Searching it for garbage, now and at exit, only delays the command.
+    gc.disable()
     app = build_app(load=[word for word in sys.argv[1:] if not word.startswith("-")][:1])
+    gc.freeze()
+    gc.enable()
     try:
         app(prog_name="drydock")
     except Exception as error:

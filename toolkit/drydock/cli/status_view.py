@@ -7,11 +7,10 @@ from rich.text import Text
 
 from drydock.cli.output import print_table, say, text
 from drydock.durations import format_duration
-from drydock.engine.actions.workers import spell_workers
 from drydock.engine.history import Run
 from drydock.engine.overview import Overview
 from drydock.phrases import listing
-from drydock.targets.model import Function, Queue
+from drydock.targets.model import Function, Queue, spell_workers
 
 Rows = tuple[Sequence[str], list[Sequence[object]]]
 """Headers and rows."""

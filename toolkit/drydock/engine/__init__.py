@@ -1,34 +1,35 @@
 """Runbooks: loading, journalling and executing them. The names below are the public API."""
 
-from drydock.engine.actions.base import Action, Checking, DatabaseAction
-from drydock.engine.api import abort, preview, resume, run
-from drydock.engine.context import Context, Options, Result, StepContext, StepFailure, Undone
-from drydock.engine.operator import Operator
-from drydock.engine.outcome import Outcome
-from drydock.engine.shell_text import Command
-from drydock.engine.sql_text import Sql
-from drydock.engine.values import Names
-from drydock.targets.model import Check, Verdict
+from typing import TYPE_CHECKING
 
+from drydock.lazy import loading_on_first_use
+
+# Names load on first use, so that `drydock status` does not wait for the loader and every action.
+_NAMES = {
+    "engine.actions.base": ("Action", "Checking", "DatabaseAction"),
+    "engine.api": ("abort", "preview", "resume", "run"),
+    "engine.context": ("Context", "Options", "Result", "StepContext", "StepFailure", "Undone"),
+    "engine.operator": ("Operator",),
+    "engine.outcome": ("Outcome",),
+    "engine.shell_text": ("Command",),
+    "engine.sql_text": ("Sql",),
+    "engine.values": ("Names",),
+    "targets.model": ("Check", "Verdict"),
+}
 __all__ = [
-    "Action",
-    "Check",
-    "Checking",
-    "Command",
-    "Context",
-    "DatabaseAction",
-    "Names",
-    "Operator",
-    "Options",
-    "Outcome",
-    "Result",
-    "Sql",
-    "StepContext",
-    "StepFailure",
-    "Undone",
-    "Verdict",
-    "abort",
-    "preview",
-    "resume",
-    "run",
-]
+    "Action", "Check", "Checking", "Command", "Context", "DatabaseAction", "Names", "Operator", "Options", "Outcome",
+    "Result", "Sql", "StepContext", "StepFailure", "Undone", "Verdict", "abort", "preview", "resume", "run",
+]  # fmt: skip
+
+if TYPE_CHECKING:
+    from drydock.engine.actions.base import Action, Checking, DatabaseAction
+    from drydock.engine.api import abort, preview, resume, run
+    from drydock.engine.context import Context, Options, Result, StepContext, StepFailure, Undone
+    from drydock.engine.operator import Operator
+    from drydock.engine.outcome import Outcome
+    from drydock.engine.shell_text import Command
+    from drydock.engine.sql_text import Sql
+    from drydock.engine.values import Names
+    from drydock.targets.model import Check, Verdict
+else:
+    __getattr__, __dir__ = loading_on_first_use(__name__, _NAMES)

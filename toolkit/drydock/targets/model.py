@@ -1,10 +1,13 @@
 """What the engine knows about any queue system."""
 
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 from typing import Literal, Self
+
+from drydock.phrases import count, listing
 
 Value = bool | float | None
 Field = Literal["enabled", "retired", "share", "paused"]
@@ -172,6 +175,12 @@ class Worker:
     def alive(self) -> bool:
         """Whether it claims, or would if its function were enabled."""
         return self.state in ("active", "fenced")
+
+
+def spell_workers(workers: Iterable[Worker]) -> str:
+    by_version = Counter(worker.version for worker in workers)
+    each = (count(number, "worker") + (f" of {version}" if version else "") for version, number in by_version.items())
+    return listing(each) or "no workers"
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,13 @@ from drydock.db.errors import DrydockError, InvalidInputError
 from drydock.durations import format_duration
 from drydock.engine.actions.base import Action, Checking
 from drydock.engine.actions.state import SettingsAction, check_values, current
-from drydock.engine.actions.workers import Retire, spell_workers
+from drydock.engine.actions.workers import Retire
 from drydock.engine.context import Context, Result, StepContext, StepFailure, Undone
 from drydock.engine.settings import Conflict
 from drydock.engine.values import Names, as_text
 from drydock.phrases import count, listing
 from drydock.targets.jobs import Outcomes, shares_of
-from drydock.targets.model import Check, Feature, Setting, Value, Verdict, Worker, function_subject
+from drydock.targets.model import Check, Feature, Setting, Value, Verdict, Worker, function_subject, spell_workers
 
 _DEVIATIONS = 3.0
 """Wider than a single test would need, because the same jobs are looked at again and again."""

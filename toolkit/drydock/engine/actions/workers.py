@@ -1,7 +1,6 @@
 """Deprecating, draining, retiring and confirming workers."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Annotated
@@ -12,16 +11,19 @@ from drydock.engine.actions.state import NO_NAMES, check_values
 from drydock.engine.context import Context, Result, StepContext, StepFailure, Undone
 from drydock.engine.values import Names, as_text
 from drydock.phrases import count, listing
-from drydock.targets.model import Check, Feature, Setting, Value, Verdict, Worker, function_subject, queue_subject
+from drydock.targets.model import (
+    Check,
+    Feature,
+    Setting,
+    Value,
+    Verdict,
+    function_subject,
+    queue_subject,
+    spell_workers,
+)
 
 _JUST_BEFORE = timedelta(milliseconds=250)
 """A worker that answered the step before this one was heard recently enough."""
-
-
-def spell_workers(workers: Iterable[Worker]) -> str:
-    by_version = Counter(worker.version for worker in workers)
-    each = (count(number, "worker") + (f" of {version}" if version else "") for version, number in by_version.items())
-    return listing(each) or "no workers"
 
 
 @dataclass(frozen=True, kw_only=True)
