@@ -5,7 +5,7 @@ from datetime import datetime
 
 import pytest
 
-import drydock
+import drydock.engine
 from drydock import App, Job, Worker
 from drydock.db.errors import ConfigurationError, InvalidInputError, InvalidWorkerNameError
 from drydock.queue.loading import load_app
@@ -93,4 +93,5 @@ def test_importing_the_package_loads_nothing_until_a_name_is_used():
         assert not {"typer", "rich", "jinja2"} & sys.modules.keys()
     """
     subprocess.run([sys.executable, "-c", script], check=True)
-    assert sorted(drydock.__all__) == sorted(drydock._HOMES)
+    for package in (drydock, drydock.engine):
+        assert sorted(package.__all__) == sorted(name for names in package._NAMES.values() for name in names)

@@ -7,7 +7,7 @@ import sys
 def test_an_unrelated_test_pays_for_nothing(pytestconfig):
     assert pytestconfig.pluginmanager.has_plugin("drydock")
     loaded = {name for name in sys.modules if name.startswith(("drydock", "psycopg"))}
-    assert loaded == {"drydock", "drydock.pytest_plugin"}
+    assert loaded == {"drydock", "drydock.lazy", "drydock.pytest_plugin"}
 
 def test_a_rollout(drydock_fleet, drydock_invariants):
     from drydock import engine
