@@ -122,7 +122,13 @@ def pgbouncer(local_server, dsn, pool_size=10):
     options = local_server.process_options()
     with subprocess.Popen([program, folder / "pgbouncer.ini"], stderr=subprocess.DEVNULL, **options) as process:
         try:
-            wait_until((folder / ".s.PGSQL.5432").exists)
+            wait_until(lambda: _is_listening(folder / ".s.PGSQL.5432"))
             yield make_conninfo(dsn, host=str(folder))
         finally:
             process.kill()
+
+
+def _is_listening(path):
+    """The socket's file appears a moment before that."""
+    with socket.socket(socket.AF_UNIX) as probe:
+        return probe.connect_ex(str(path)) == 0
