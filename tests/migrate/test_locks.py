@@ -92,6 +92,23 @@ def test_a_stored_routine_that_swallows_the_lock_timeout_is_run_again(project, h
     assert project.column("select n from t") == [1]
 
 
+def test_a_watcher_that_loses_its_connection_comes_back(project, holder, background):
+    watcher = (
+        "from pg_stat_activity where application_name = 'drydock migrate watcher' and datname = current_database()"
+    )
+    paused = "set lock_timeout = '1min'; select pg_advisory_xact_lock(7); set lock_timeout = '2s';"
+    project.write({"1_a.sql": f"{paused} alter table t add m int"})
+    with holder.transaction():
+        holder.execute("select pg_advisory_lock(7); lock table t")
+        migrating = background.submit(project.migrator(deadline=0).up)
+        wait_until_blocked_by(project.conn, holder)
+        lost = project.column(f"select pid, pg_terminate_backend(pid) {watcher}")
+        wait_until(lambda: set(project.column(f"select pid {watcher}")) - set(lost))
+        holder.execute("select pg_advisory_unlock(7)")
+        with pytest.raises(LockDeadlineError, match=r"a lock on public\.t held by"):
+            migrating.result()
+
+
 def test_a_concurrent_build_is_not_cut_off(project, holder, background):
     project.write({"1_a.sql": "create index concurrently t_n on t (n)"})
     waited = (

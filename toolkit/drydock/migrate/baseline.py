@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from drydock.db.connect import Connection
+from drydock.db.connect import Connection, connect
 from drydock.db.errors import InvalidInputError
 from drydock.db.schema import OPS
 from drydock.migrate.folder import Migration, Version, format_version
@@ -32,28 +32,27 @@ def baseline(
     """The files up to `to`; or the edited ones as they are now; or else those in another tool's history table."""
     if (to is not None) + (table is not None) + accept_edits > 1:
         raise InvalidInputError("--to, --history-table and --accept-edits do not go together.", "Give one of them.")
-    with Session(migrator.dsn, migrator.limits, migrator.observer) as session:
-        ledger = Ledger(session.conn, migrator.series)
 
-        def choose() -> tuple[list[Migration], str]:
-            plan = Plan(migrator.migrations, ledger)
-            if accept_edits:
-                return [plan.migrations[v] for v in plan.states if plan.states[v] == "edited"], "--accept-edits"
-            if to is None:
-                versions, source = _from_history(session.conn, migrator.migrations, table)
-            else:
-                last = plan.version(to)
-                versions, source = {v for v in plan.migrations if v <= last}, f"--to {to}"
-            unrecorded = ("pending", "late", "applying")
-            return [plan.migrations[v] for v in sorted(versions) if plan.states[v] in unrecorded], source
+    def choose(conn: Connection) -> tuple[list[Migration], str]:
+        plan = Plan(migrator.migrations, Ledger(conn, migrator.series))
+        if accept_edits:
+            return [plan.migrations[v] for v in plan.states if plan.states[v] == "edited"], "--accept-edits"
+        if to is None:
+            versions, source = _from_history(conn, migrator.migrations, table)
+        else:
+            last = plan.version(to)
+            versions, source = {v for v in plan.migrations if v <= last}, f"--to {to}"
+        unrecorded = ("pending", "late", "applying")
+        return [plan.migrations[v] for v in sorted(versions) if plan.states[v] in unrecorded], source
 
-        chosen, source = choose()
-        if chosen and not dry_run:
-            install(migrator.dsn, (OPS,), limits=migrator.limits)
-            with session.exclusive_transaction():
-                chosen, source = choose()
-                for migration in chosen:
-                    ledger.record(migration, "baselined")
+    with connect(migrator.dsn, purpose="migrate") as conn:
+        chosen, source = choose(conn)
+    if chosen and not dry_run:
+        install(migrator.dsn, (OPS,), limits=migrator.limits)
+        with Session(migrator.dsn, migrator.limits, migrator.observer) as session, session.exclusive_transaction():
+            chosen, source = choose(session.conn)
+            for migration in chosen:
+                Ledger(session.conn, migrator.series).record(migration, "baselined")
     return Adopted([migration.file for migration in chosen], source)
 
 

@@ -92,8 +92,8 @@ class Watcher:
         self.blockers: list[Blocker] = []
         self.waits: dict[datetime, Wait] = {}
         """Those of the current statement, by when they began."""
-        self.lock_timeout = lock_timeout
-        """The one in force, which a file may change."""
+        self._timeouts = {lock_timeout}
+        self._dsn = dsn
         self._observer = observer
         self._told: tuple[object, float] = (None, 0.0)
         self._closing = False
@@ -102,8 +102,7 @@ class Watcher:
         # Connected beforehand, or the first wait could be over by then. A server with no connection to spare must
         # still get its migration.
         with contextlib.suppress(DrydockError):
-            conn = connect(dsn, purpose="migrate watcher")
-            self._thread = threading.Thread(target=self._watch, args=[conn], daemon=True)
+            self._thread = threading.Thread(target=self._watch, args=[self._connect()], daemon=True)
             self._thread.start()
 
     def close(self) -> None:
@@ -113,7 +112,8 @@ class Watcher:
             self._thread.join(timeout=2)
 
     def keep_pace_with(self, lock_timeout: float) -> None:
-        self.lock_timeout = lock_timeout
+        """And with the earlier ones, since the end of a transaction can bring any of them back."""
+        self._timeouts = self._timeouts | {lock_timeout}
         self._stirred.set()
 
     def tell(self, message: str, about: object) -> None:
@@ -123,18 +123,34 @@ class Watcher:
             self._told = (about, time.monotonic())
             self._observer.waiting(message)
 
+    def _connect(self) -> Connection:
+        return connect(self._dsn, purpose="migrate watcher")
+
     def _watch(self, conn: Connection) -> None:
-        with contextlib.suppress(psycopg.Error, DrydockError), conn:
-            while not self._closing:
-                if (pid := self.pid) is not None:
-                    self._sample(conn, pid)
-                if self._stirred.wait(self._pause()):
-                    self._stirred.clear()
+        with contextlib.suppress(psycopg.Error, DrydockError):
+            try:
+                while not self._closing:
+                    try:
+                        self._look(conn)
+                    except psycopg.Error:
+                        if not conn.broken or self._closing:
+                            raise
+                        conn = self._connect()
+                    if self._stirred.wait(self._pause()):
+                        self._stirred.clear()
+            finally:
+                conn.close()
+
+    def _look(self, conn: Connection) -> None:
+        if (pid := self.pid) is None:
+            conn.execute("select")  # An idle connection may be closed, and that has to show before it is needed.
+        else:
+            self._sample(conn, pid)
 
     def _pause(self) -> float:
         """A look just before a wait would run out tells one that was granted late from one that timed out."""
-        usual = min(max(self.lock_timeout / 3, 0.002), 0.1)
-        last_looks = (wait.began + self.lock_timeout * 0.95 - time.monotonic() for wait in self.waits.values())
+        usual, now = min(max(min(self._timeouts) / 3, 0.002), 0.1), time.monotonic()
+        last_looks = (wait.began + timeout * 0.95 - now for wait in self.waits.values() for timeout in self._timeouts)
         return min([usual, *(pause for pause in last_looks if pause > 0)])
 
     def _sample(self, conn: Connection, pid: int) -> None:

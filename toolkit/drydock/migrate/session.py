@@ -84,8 +84,9 @@ class Session:
         self.limits = limits
         self.observer = observer
         self.conn = connect(dsn, purpose="migrate")
+        # Asked before the watcher starts, which could otherwise take a session pooler's only server connection.
+        self._pid: int = self.value("select pg_catalog.pg_backend_pid()")
         self._watcher = Watcher(dsn, observer, limits.lock_timeout)
-        self._pid = 0
         self._holds_session_lock = False
         self._lock_timeout = f"{limits.lock_timeout * 1000:.0f}ms"
 
