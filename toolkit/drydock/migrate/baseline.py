@@ -51,8 +51,9 @@ def baseline(
         install(migrator.dsn, (OPS,), limits=migrator.limits)
         with Session(migrator.dsn, migrator.limits, migrator.observer) as session, session.exclusive_transaction():
             chosen, source = choose(session.conn)
+            ledger = Ledger(session.conn, migrator.series)
             for migration in chosen:
-                Ledger(session.conn, migrator.series).record(migration, "baselined")
+                ledger.record(migration, "baselined")
     return Adopted([migration.file for migration in chosen], source)
 
 

@@ -128,18 +128,20 @@ class Watcher:
 
     def _watch(self, conn: Connection) -> None:
         with contextlib.suppress(psycopg.Error, DrydockError):
+            while self._watch_until_lost(conn) and not self._closing:
+                conn = self._connect()
+
+    def _watch_until_lost(self, conn: Connection) -> bool:
+        """Whether it ended because the connection broke."""
+        with contextlib.closing(conn):
             try:
                 while not self._closing:
-                    try:
-                        self._look(conn)
-                    except psycopg.Error:
-                        if not conn.broken or self._closing:
-                            raise
-                        conn = self._connect()
+                    self._look(conn)
                     if self._stirred.wait(self._pause()):
                         self._stirred.clear()
-            finally:
-                conn.close()
+            except psycopg.Error:
+                return conn.broken
+        return False
 
     def _look(self, conn: Connection) -> None:
         if (pid := self.pid) is None:

@@ -244,7 +244,9 @@ class Session:
     def _refuse_a_swallowed_timeout(self) -> None:
         """A stored routine's WHEN OTHERS turns a lock timeout into skipped work. Only the wait's length shows it."""
         lengths = [(wait.at_least, wait.at_most) for wait in list(self._watcher.waits.values())]
-        timeout = self.value(_LOCK_TIMEOUT) if lengths else 0
+        if not lengths:
+            return
+        timeout = self.value(_LOCK_TIMEOUT)
         # A much longer wait ran under the routine's own setting.
         if any(at_least / 2 < timeout <= at_most for at_least, at_most in lengths) and self.value(_HAS_CATCH_ALL):
             raise psycopg.errors.LockNotAvailable(
