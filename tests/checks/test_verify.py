@@ -7,7 +7,7 @@ import pytest
 from drydock import engine
 from drydock.checks.verify import invariants_for, verify
 from drydock.db.connect import connect
-from drydock.engine.session import Session
+from drydock.engine.journal.session import Session
 from tests.support.runs import SqlWorker, Watcher, enqueue, set_enabled
 from tests.support.waiting import wait_until
 

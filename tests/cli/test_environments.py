@@ -5,8 +5,8 @@ import socket
 import pytest
 
 from drydock.db.errors import ConfigurationError
-from drydock.engine.inherited import stray_variables
-from drydock.engine.project import CommandEnvironment, load_environment
+from drydock.engine.language.project import CommandEnvironment, load_environment
+from drydock.engine.steps.inherited import stray_variables
 from tests.support.runs import write_runbook
 from tests.support.waiting import scalar
 

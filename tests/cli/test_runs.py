@@ -5,7 +5,7 @@ import pytest
 
 from drydock import engine
 from drydock.cli.hints import connection_words
-from drydock.engine.history import History
+from drydock.engine.journal.reading import History
 from tests.support.runs import SqlWorker, Watcher, is_enabled, set_enabled, write_runbook
 
 ROLLOUT = ("run", "update-workers", "-p", "function=emails", "-p", "version=v2")

@@ -5,8 +5,8 @@ import pytest
 from drydock import engine
 from drydock.checks.verify import verify
 from drydock.db.errors import SubjectHeldError
-from drydock.engine import journal
-from drydock.engine.session import Session
+from drydock.engine.journal import writing as journal
+from drydock.engine.journal.session import Session
 from tests.support.runs import SqlWorker, Watcher, enqueue, is_enabled, set_enabled, write_runbook
 from tests.support.waiting import scalar, wait_until
 

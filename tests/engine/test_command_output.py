@@ -8,8 +8,8 @@ import time
 import pytest
 
 from drydock.db import redaction
-from drydock.engine import events
-from drydock.engine.history import History
+from drydock.engine.journal.reading import History
+from drydock.engine.steps import events
 from tests.support.processes import DRYDOCK
 from tests.support.runs import Watcher, is_enabled, set_enabled, start_run_signalled_in, write_runbook
 from tests.support.waiting import scalar, wait_until

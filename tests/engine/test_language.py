@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 
 from drydock import engine
 from drydock.db.errors import DrydockError, InvalidInputError
-from drydock.engine.history import History
-from drydock.engine.loader import load_runbook
-from drydock.engine.recipes import plan_for
-from drydock.engine.templates import parse_template
+from drydock.engine.journal.reading import History
+from drydock.engine.language.templates import parse_template
+from drydock.engine.planning.loader import load_runbook
+from drydock.engine.planning.run_inputs import plan_for
 from drydock.targets.registry import find_target
 from tests.support.runs import SqlWorker, Watcher, is_enabled, write_runbook
 from tests.support.waiting import scalar
@@ -226,7 +226,8 @@ def test_importing_the_package_loads_no_terminal_or_template_library():
 
 
 def test_status_loads_nothing_that_only_a_run_needs():
-    program = "import sys, drydock.cli.status; print({'jinja2', 'ruamel.yaml', 'drydock.migrate'} & set(sys.modules))"
+    heavy = {"jinja2", "ruamel.yaml", "drydock.migrate"}
+    program = f"import sys, drydock.cli.runbooks.status; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
 
 

@@ -1,8 +1,8 @@
 import pytest
 
 from drydock.engine.actions.registry import BUILT_IN
-from drydock.engine.lint import example_plan, lint
-from drydock.engine.loader import load_runbook, shipped_runbooks
+from drydock.engine.planning.lint import example_plan, lint
+from drydock.engine.planning.loader import load_runbook, shipped_runbooks
 
 PLAIN = """\
 name: update-workers

@@ -8,9 +8,9 @@ import pytest
 from drydock import engine
 from drydock.db.connect import connect
 from drydock.db.server import LocalServer
-from drydock.engine import events
-from drydock.engine.history import History
-from drydock.engine.lost_runs import RunLostError
+from drydock.engine.execution.lost_runs import RunLostError
+from drydock.engine.journal.reading import History
+from drydock.engine.steps import events
 from drydock.migrate.install import install
 from tests.support.runs import SqlWorker, Watcher, is_enabled, write_runbook
 

@@ -7,7 +7,7 @@ import pytest
 from drydock import engine
 from drydock.bundled import PROCEDURES
 from drydock.db.errors import InvalidInputError, SubjectHeldError
-from drydock.engine.history import History
+from drydock.engine.journal.reading import History
 from drydock.processes.tree import is_running
 from tests.support.network import Proxy, pgbouncer
 from tests.support.runs import (

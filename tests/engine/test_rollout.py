@@ -7,9 +7,9 @@ from drydock import engine
 from drydock.checks.verify import verify
 from drydock.db.connect import connect
 from drydock.db.errors import InvalidInputError, SubjectHeldError
-from drydock.engine import events
-from drydock.engine.history import History
-from drydock.engine.session import Session
+from drydock.engine.journal.reading import History
+from drydock.engine.journal.session import Session
+from drydock.engine.steps import events
 from tests.support.runs import (
     SqlWorker,
     Watcher,

@@ -117,7 +117,7 @@ def test_with_a_survivor_nothing_is_called_stopped_or_undone(dsn, book, tmp_path
     with monkeypatch.context() as as_if_another_users:
         as_if_another_users.setattr(psutil.Process, "send_signal", refuse)
         as_if_another_users.setattr(tree, "_TIME_TO_DIE", 0.1)
-        as_if_another_users.setattr("drydock.engine.leftovers._GRACE", 0)
+        as_if_another_users.setattr("drydock.engine.steps.leftovers._GRACE", 0)
         watcher = Watcher(during={"ship": lambda: descendant(tmp_path)})
         stopped = engine.run(book(f"{SETSID} {SLOW}; true", policy, timeout="100ms"), operator=watcher, dsn=dsn)
         for outcome, status in ((stopped, "stopped"), (engine.abort(operator=Watcher(), dsn=dsn), "aborting")):

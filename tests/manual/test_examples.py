@@ -6,7 +6,7 @@ import pytest
 import typer
 
 from drydock.cli.main import build_app
-from drydock.engine.lint import lint
+from drydock.engine.planning.lint import lint
 from tests.support.manual import blocks, check_commands_shown, follow_quick_start, run_examples, runbooks_shown
 
 ROOT = Path(__file__).parents[2]

@@ -7,8 +7,8 @@ import pytest
 from drydock import App, engine
 from drydock.db.connect import connect
 from drydock.db.errors import DrydockError
-from drydock.engine import events
-from drydock.engine.history import History
+from drydock.engine.journal.reading import History
+from drydock.engine.steps import events
 from tests.support.runs import SqlWorker, Watcher, enqueue, start_run_signalled_in
 from tests.support.waiting import scalar
 

@@ -4,7 +4,7 @@ import pytest
 
 from drydock import engine
 from drydock.db.errors import DrydockError
-from drydock.engine.history import History
+from drydock.engine.journal.reading import History
 from tests.support.runs import SqlWorker, Watcher, enqueue, is_enabled, retired_versions, set_enabled
 from tests.support.waiting import scalar
 

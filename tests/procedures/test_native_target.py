@@ -3,7 +3,7 @@ import uuid
 from psycopg.conninfo import make_conninfo
 
 from drydock import engine
-from drydock.targets.native import NativeTarget
+from drydock.systems.native import NativeTarget
 from tests.support.runs import SqlWorker, Watcher, enqueue
 from tests.support.waiting import scalar
 

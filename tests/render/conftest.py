@@ -3,7 +3,7 @@ import subprocess
 
 import pytest
 
-from drydock.engine.loader import load_runbook
+from drydock.engine.planning.loader import load_runbook
 from drydock.render.psql.script import write_script
 from drydock.targets.registry import find_target
 

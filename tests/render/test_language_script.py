@@ -10,7 +10,7 @@ import pytest
 from drydock import engine, render
 from drydock.db.errors import InvalidInputError
 from drydock.engine.actions.registry import known_actions
-from drydock.engine.loader import load_runbook
+from drydock.engine.planning.loader import load_runbook
 from drydock.render.procedure import as_markdown_page
 from drydock.render.psql.script import write_script
 from tests.render.conftest import script_of
@@ -241,7 +241,7 @@ def test_refuses_what_it_cannot_write(tmp_path, step, given, said):
 PLUGIN = """
 from dataclasses import dataclass
 from drydock.engine import Checking
-from drydock.targets.native import NativeTarget
+from drydock.systems.native import NativeTarget
 
 @dataclass(frozen=True, kw_only=True)
 class Greet(Checking):

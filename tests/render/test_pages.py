@@ -17,8 +17,8 @@ from markdown_it import MarkdownIt
 from drydock.cli.main import COMMANDS
 from drydock.db.errors import InvalidInputError
 from drydock.engine.actions.registry import known_actions
-from drydock.engine.json_schema import runbook_schema
-from drydock.engine.loader import shipped_runbooks
+from drydock.engine.planning.json_schema import runbook_schema
+from drydock.engine.planning.loader import shipped_runbooks
 from drydock.render.markup import as_markdown, code
 from drydock.render.site.building import build_site
 from tests.support.runs import write_runbook

@@ -10,7 +10,7 @@ from contextlib import suppress
 import pytest
 
 from drydock import engine
-from drydock.engine.session import Session
+from drydock.engine.journal.session import Session
 from drydock.render.report import html_report
 from tests.support.processes import DRYDOCK
 from tests.support.runs import SqlWorker, Watcher, enqueue, set_enabled, write_runbook

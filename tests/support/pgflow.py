@@ -9,7 +9,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from drydock.checks.pgflow.database import install_migrations, install_stand_ins, without_extensions
+from drydock.systems.pgflow.sample.database import install_migrations, install_stand_ins, without_extensions
 from tests.support.waiting import unavailable
 
 PGFLOW = "0.18.0"

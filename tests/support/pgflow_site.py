@@ -5,9 +5,9 @@ from dataclasses import replace
 from datetime import timedelta
 
 from drydock import engine
-from drydock.checks.pgflow.hosting import Hosting, add_function
-from drydock.checks.pgflow.worker import Code, Flow, StandInWorker
-from drydock.targets.pgflow import PgflowTarget
+from drydock.systems.pgflow import PgflowTarget
+from drydock.systems.pgflow.sample.hosting import Hosting, add_function
+from drydock.systems.pgflow.sample.worker import Code, Flow, StandInWorker
 from tests.support.runs import Watcher
 from tests.support.waiting import scalar, wait_until
 

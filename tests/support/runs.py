@@ -8,7 +8,8 @@ import uuid
 from dataclasses import dataclass, field
 
 from drydock.db.connect import connect
-from drydock.engine import Operator, events
+from drydock.engine import Operator
+from drydock.engine.steps import events
 from tests.support.waiting import scalar
 
 
@@ -77,7 +78,8 @@ class Watcher(Operator):
 _SIGNALLED_RUN = """
 import os, sys
 from drydock import engine
-from drydock.engine import events, params
+from drydock.engine.steps import events
+from drydock.engine.language import params
 
 signal, step, runbook, *assignments = sys.argv[1:]
 

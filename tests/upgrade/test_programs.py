@@ -6,8 +6,8 @@ import typer
 from drydock import install
 from drydock.cli.main import build_app
 from drydock.db.server import throwaway_server
-from drydock.engine.lint import lint
-from drydock.engine.loader import shipped_runbooks
+from drydock.engine.planning.lint import lint
+from drydock.engine.planning.loader import shipped_runbooks
 from tests.support.manual import blocks, check_commands_shown, follow_quick_start, run_examples, runbooks_shown
 from tests.support.processes import Processes
 from tests.support.release import ROOT

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from drydock.checks.fleet.base import Fleet
     from drydock.checks.fleet.site import Shape
     from drydock.checks.rehearsal.invariants import Invariants
+    from drydock.checks.rehearsal.matrix import Stage
     from drydock.checks.rehearsal.model import Rehearsal
-    from drydock.checks.rehearsal.stage import Stage
     from drydock.db.server import Server
 
 
@@ -38,11 +38,11 @@ def drydock_stage(drydock_server: Server, drydock_setup: Sequence[str | Path]) -
     """The template database and the sample processes' parent. Override it for another target."""
     from pathlib import Path
 
-    from drydock.checks.fleet.nursery import open_nursery
-    from drydock.checks.rehearsal.stage import PRELOAD, Stage, read_setup
+    from drydock.checks.fleet.fork_server import open_fork_server
+    from drydock.checks.rehearsal.matrix import PRELOAD, Stage, read_setup
 
-    with open_nursery(PRELOAD) as nursery:
-        yield Stage(drydock_server, nursery, setup=read_setup([Path(file) for file in drydock_setup]))
+    with open_fork_server(PRELOAD) as fork_server:
+        yield Stage(drydock_server, fork_server, setup=read_setup([Path(file) for file in drydock_setup]))
 
 
 @pytest.fixture
@@ -63,7 +63,7 @@ def drydock_shape() -> Shape:
 @pytest.fixture
 def drydock_fleet(drydock_stage: Stage, drydock_dsn: str, drydock_shape: Shape) -> Iterator[Fleet]:
     """Supervised v1 workers of the function `emails`, with traffic, on `drydock_dsn`."""
-    with drydock_stage.fleet_type(drydock_stage.nursery, drydock_dsn, drydock_shape) as fleet:
+    with drydock_stage.fleet_type(drydock_stage.fork_server, drydock_dsn, drydock_shape) as fleet:
         yield fleet
 
 
@@ -78,10 +78,10 @@ def drydock_invariants(drydock_fleet: Fleet) -> Invariants:
 @pytest.fixture
 def drydock_rehearse(drydock_stage: Stage, drydock_shape: Shape) -> Callable[..., Rehearsal]:
     """A function that rehearses a runbook as `drydock rehearse` does, and fails the test if a cell fails."""
+    from drydock.checks.rehearsal.matrix import Extent
     from drydock.checks.rehearsal.report import describe_failures
-    from drydock.checks.rehearsal.script import script_for
-    from drydock.checks.rehearsal.stage import Extent
-    from drydock.engine.loader import load_runbook
+    from drydock.checks.rehearsal.scenario import script_for
+    from drydock.engine.planning.loader import load_runbook
 
     def rehearse(
         runbook: str | Path,

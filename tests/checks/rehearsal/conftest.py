@@ -1,21 +1,21 @@
 import pytest
 
-from drydock.checks.fleet.nursery import open_nursery
+from drydock.checks.fleet.fork_server import open_fork_server
 from drydock.checks.fleet.site import Shape
-from drydock.checks.rehearsal.script import script_for
-from drydock.checks.rehearsal.stage import PRELOAD, Extent, Stage
-from drydock.engine.loader import load_runbook
+from drydock.checks.rehearsal.matrix import PRELOAD, Extent, Stage
+from drydock.checks.rehearsal.scenario import script_for
+from drydock.engine.planning.loader import load_runbook
 
 
 @pytest.fixture(scope="session")
-def nursery():
-    with open_nursery(PRELOAD) as opened:
+def fork_server():
+    with open_fork_server(PRELOAD) as opened:
         yield opened
 
 
 @pytest.fixture(scope="session")
-def stage(server, nursery):
-    return Stage(server, nursery)
+def stage(server, fork_server):
+    return Stage(server, fork_server)
 
 
 @pytest.fixture

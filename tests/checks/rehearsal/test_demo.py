@@ -9,9 +9,9 @@ import pytest
 
 from drydock import engine
 from drydock.checks.demo import count_jobs
-from drydock.checks.fleet.native import NativeFleet
 from drydock.checks.fleet.site import Pace
 from drydock.processes.tree import is_running
+from drydock.systems.native.fleet import NativeFleet
 from tests.support.runs import Watcher, write_runbook
 from tests.support.waiting import scalar, wait_until
 
@@ -60,8 +60,8 @@ def test_an_interrupted_demo_leaves_no_process_and_no_file(cli, local_server, nu
         assert "Traceback" not in demo.output
 
 
-def test_old_workers_restarted_every_100_ms_claim_neither_after_the_fence_nor_after_the_restore(nursery, dsn):
-    with NativeFleet(nursery, dsn, pace=Pace(jobs_per_second=200, longest_job=0.02)) as fleet:
+def test_old_workers_restarted_every_100_ms_claim_neither_after_the_fence_nor_after_the_restore(fork_server, dsn):
+    with NativeFleet(fork_server, dsn, pace=Pace(jobs_per_second=200, longest_job=0.02)) as fleet:
         fleet.keep_restarting_old_workers(every=0.1)
         waits = dict.fromkeys(
             ("fence", "deprecate", "deploy", "restore", "confirm"), lambda: await_old_workers(fleet, 2)
@@ -80,7 +80,7 @@ def test_old_workers_restarted_every_100_ms_claim_neither_after_the_fence_nor_af
         assert counts.are_right and counts.completed_by_version.keys() == {"v1", "v2"}, counts
 
 
-def test_the_counts_show_old_code_and_a_lost_job_among_real_worker_commands(nursery, dsn, tmp_path):
+def test_the_counts_show_old_code_and_a_lost_job_among_real_worker_commands(fork_server, dsn, tmp_path):
     runbook = write_runbook(
         tmp_path,
         """
@@ -92,7 +92,7 @@ def test_the_counts_show_old_code_and_a_lost_job_among_real_worker_commands(nurs
           - {id: unfence, set_enabled: {function: "{{ function }}", value: true}}
         """,
     )
-    with NativeFleet(nursery, dsn, pace=Pace(commands=True)) as fleet:
+    with NativeFleet(fork_server, dsn, pace=Pace(commands=True)) as fleet:
         pid = scalar(fleet.conn, "select pid from drydock.workers")
         assert psutil.Process(pid).cmdline()[3:5] == ["drydock", "worker"]
         outcome = rollout(fleet, Watcher(), runbook, lint=False)

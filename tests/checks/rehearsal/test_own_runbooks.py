@@ -1,9 +1,9 @@
 import pytest
 
 from drydock.checks.rehearsal.judge import repeated_commands
-from drydock.checks.rehearsal.script import script_for
+from drydock.checks.rehearsal.scenario import script_for
 from drydock.db.errors import InvalidInputError
-from drydock.engine.loader import load_runbook
+from drydock.engine.planning.loader import load_runbook
 from tests.support.runs import write_runbook
 
 

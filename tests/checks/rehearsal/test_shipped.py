@@ -1,6 +1,6 @@
 import pytest
 
-from drydock.engine.loader import shipped_runbooks
+from drydock.engine.planning.loader import shipped_runbooks
 
 
 @pytest.mark.parametrize("name", shipped_runbooks())

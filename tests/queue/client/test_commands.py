@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
-from drydock.cli import queue_common
 from drydock.cli.main import main
+from drydock.cli.queue import common as queue_common
 from tests.support.waiting import scalar
 
 

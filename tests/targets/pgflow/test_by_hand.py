@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from drydock.checks.pgflow.worker import Code
+from drydock.systems.pgflow.sample.worker import Code
 from tests.render.conftest import Psql
 from tests.support.pgflow_site import V1
 from tests.support.waiting import scalar, wait_until

@@ -5,14 +5,14 @@ from datetime import timedelta
 import pytest
 from psycopg.conninfo import make_conninfo
 
-from drydock.checks.pgflow.database import install_migrations
 from drydock.checks.verify import verify
 from drydock.db.connect import connect
 from drydock.db.errors import IncompatibleSchemaError
 from drydock.db.schema import OPS
-from drydock.engine.session import Session
+from drydock.engine.journal.session import Session
 from drydock.migrate.install import install
-from drydock.targets.pgflow import PgflowTarget
+from drydock.systems.pgflow import PgflowTarget
+from drydock.systems.pgflow.sample.database import install_migrations
 from tests.support import pgflow
 from tests.support.network import pgbouncer
 from tests.support.waiting import scalar

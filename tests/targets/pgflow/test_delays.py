@@ -5,8 +5,8 @@ from datetime import timedelta
 
 import pytest
 
-from drydock.checks.pgflow.worker import Code
-from drydock.engine.events import StepProgress
+from drydock.engine.steps.events import StepProgress
+from drydock.systems.pgflow.sample.worker import Code
 from tests.support.pgflow_site import told
 from tests.support.runs import Watcher
 from tests.support.waiting import scalar

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from drydock.checks.pgflow.worker import Code, Flow, StandInWorker
 from drydock.db.connect import connect
 from drydock.db.errors import InvalidInputError
+from drydock.systems.pgflow.sample.worker import Code, Flow, StandInWorker
 from tests.support.pgflow_site import FLOW, V1, told
 from tests.support.runs import Watcher
 from tests.support.waiting import scalar, wait_until, wait_until_blocked_by

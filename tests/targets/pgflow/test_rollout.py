@@ -5,10 +5,10 @@ from dataclasses import replace
 import pytest
 
 from drydock import engine
-from drydock.checks.pgflow.worker import Code, Flow
 from drydock.checks.verify import verify
 from drydock.db.errors import InvalidInputError
-from drydock.engine.session import Session
+from drydock.engine.journal.session import Session
+from drydock.systems.pgflow.sample.worker import Code, Flow
 from tests.support.pgflow_site import V1, told
 from tests.support.runs import Watcher
 from tests.support.waiting import scalar, wait_until

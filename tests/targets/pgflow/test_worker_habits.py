@@ -6,8 +6,8 @@ from dataclasses import replace
 import pytest
 
 from drydock import engine
-from drydock.checks.pgflow.worker import Code, StandInWorker
-from drydock.engine.events import StepProgress
+from drydock.engine.steps.events import StepProgress
+from drydock.systems.pgflow.sample.worker import Code, StandInWorker
 from tests.support.pgflow_site import V1, told
 from tests.support.runs import Watcher
 from tests.support.waiting import scalar, wait_until

@@ -5,16 +5,16 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from drydock.checks.fleet.native import NativeFleet
-from drydock.checks.fleet.nursery import open_nursery
+from drydock.checks.fleet.fork_server import open_fork_server
 from drydock.checks.fleet.record import Entry
 from drydock.checks.fleet.site import Pace, Shape
 from drydock.db.server import throwaway_server
 from drydock.engine import api
-from drydock.engine.inherited import stray_variables
-from drydock.engine.operator import Operator
-from drydock.engine.outcome import Outcome
-from drydock.engine.project import CommandEnvironment
+from drydock.engine.execution.outcome import Outcome
+from drydock.engine.language.project import CommandEnvironment
+from drydock.engine.steps.inherited import stray_variables
+from drydock.engine.steps.operator import Operator
+from drydock.systems.native.fleet import NativeFleet
 
 OLD, NEW = "v1", "v2"
 PARAMS = {"function": "emails", "version": NEW, "deploy": f"sh ship.sh {NEW}"}
@@ -53,10 +53,10 @@ class Demonstration:
 
 
 def demonstrate(operator: Operator, narrate: Callable[[str], None]) -> Demonstration:
-    with open_nursery([NativeFleet.__module__]) as nursery, throwaway_server() as server:
+    with open_fork_server([NativeFleet.__module__]) as fork_server, throwaway_server() as server:
         dsn = server.create_database("demo")
         NativeFleet.install(dsn, None)
-        with NativeFleet(nursery, dsn, Shape(old=OLD), _PACE) as fleet:
+        with NativeFleet(fork_server, dsn, Shape(old=OLD), _PACE) as fleet:
             version = fleet.conn.info.server_version // 10_000
             narrate(f"PostgreSQL {version} is up, with a supervisor, {_PACE.workers} workers of {OLD} and a producer.")
             fleet.keep_restarting_old_workers(_RESTART_EVERY)

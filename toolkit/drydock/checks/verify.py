@@ -7,10 +7,10 @@ import psycopg
 
 from drydock.checks.invariants.common import COMMON
 from drydock.checks.invariants.model import Invariant, Severity
-from drydock.checks.invariants.native import NATIVE
-from drydock.checks.invariants.pgflow import PGFLOW
 from drydock.db.errors import is_connection_loss, translate
-from drydock.engine.session import Session
+from drydock.engine.journal.session import Session
+from drydock.systems.native.invariants import NATIVE
+from drydock.systems.pgflow.invariants import PGFLOW
 
 _BY_TARGET: dict[str, Sequence[Invariant]] = {"native": NATIVE, "pgflow": PGFLOW}
 _STATEMENT_LIMIT = 60.0

@@ -19,37 +19,37 @@ class Command(NamedTuple):
 
 
 COMMANDS = {
-    "demo": Command("demo:demo", "Start here", "Watch a live rollout on a throwaway database."),
-    "install": Command("install:install", "Start here", "Install or upgrade Drydock's schemas."),
-
-    "run": Command("run:run", "Runbooks", "Show a runbook's plan, then execute it."),
-    "resume": Command("run:resume", "Runbooks", "Finish a run that stopped."),
-    "abort": Command("run:abort", "Runbooks", "Undo a run that stopped, back to the recorded state."),
-    "lint": Command("lint:lint", "Runbooks", "Find mistakes in runbook files."),
-    "new": Command("lint:new", "Runbooks", "Write a runbook file to start from."),
-    "schema": Command("lint:schema", "Runbooks", "Print the JSON Schema of runbooks, for editors."),
-    "rehearse": Command("rehearse:rehearse", "Runbooks", "Prove that a runbook is safe to interrupt anywhere."),
-    "render": Command("render:render", "Runbooks", "Print a runbook as Markdown or as a psql script."),
-    "docs": Command("render:docs", "Runbooks", "Build or serve a site from a folder of runbooks."),
-
-    "status": Command("status:status", "Look", "Show functions, workers, queues and open runs."),
-    "top": Command("top:top", "Look", "Watch queues, workers, fences and runs live."),
-    "runs": Command("history:runs", "Look", "List runs, newest first."),
-    "report": Command("history:report", "Look", "Show what one run did, when, and the values before and after."),
-    "verify": Command("verify:verify", "Look", "Check a live database for inconsistent state."),
-
-    "worker": Command("worker:worker", "Queue", "Run an application's job handlers."),
-    "supervise": Command("supervise:supervise", "Queue", "Keep workers alive while their function is enabled."),
-    "function": Command("function:app", "Queue", "Enable or disable a worker function."),
-    "jobs": Command("jobs:app", "Queue", "List, inspect, cancel, retry and prune jobs."),
-    "queue": Command("queues:app", "Queue", "List, pause and resume queues, and change their settings."),
-    "limit": Command("limits:app", "Queue", "List and override concurrency, rate and fairness limits."),
-    "schedule": Command("schedules:app", "Queue", "List, pause, resume and delete cron schedules."),
-    "shard": Command("shards:app", "Queue", "List, create and close shards of scheduled jobs."),
-    "grant": Command("queues:grant", "Queue", "Give a role producer, worker or operator access."),
-
-    "migrate": Command("migrate:app", "Migrations", "Apply SQL migrations without stalling traffic."),
-}  # fmt: skip
+    "demo": Command("runbooks.demo:demo", "Start here", "Watch a live rollout on a throwaway database."),
+    "install": Command("migrations.install:install", "Start here", "Install or upgrade Drydock's schemas."),
+    "run": Command("runbooks.run:run", "Runbooks", "Show a runbook's plan, then execute it."),
+    "resume": Command("runbooks.run:resume", "Runbooks", "Finish a run that stopped."),
+    "abort": Command("runbooks.run:abort", "Runbooks", "Undo a run that stopped, back to the recorded state."),
+    "lint": Command("runbooks.lint:lint", "Runbooks", "Find mistakes in runbook files."),
+    "new": Command("runbooks.lint:new", "Runbooks", "Write a runbook file to start from."),
+    "schema": Command("runbooks.lint:schema", "Runbooks", "Print the JSON Schema of runbooks, for editors."),
+    "rehearse": Command(
+        "runbooks.rehearse:rehearse", "Runbooks", "Prove that a runbook is safe to interrupt anywhere."
+    ),
+    "render": Command("runbooks.render:render", "Runbooks", "Print a runbook as Markdown or as a psql script."),
+    "docs": Command("runbooks.render:docs", "Runbooks", "Build or serve a site from a folder of runbooks."),
+    "status": Command("runbooks.status:status", "Look", "Show functions, workers, queues and open runs."),
+    "top": Command("runbooks.top:top", "Look", "Watch queues, workers, fences and runs live."),
+    "runs": Command("runbooks.history:runs", "Look", "List runs, newest first."),
+    "report": Command(
+        "runbooks.history:report", "Look", "Show what one run did, when, and the values before and after."
+    ),
+    "verify": Command("runbooks.verify:verify", "Look", "Check a live database for inconsistent state."),
+    "worker": Command("queue.worker:worker", "Queue", "Run an application's job handlers."),
+    "supervise": Command("queue.supervise:supervise", "Queue", "Keep workers alive while their function is enabled."),
+    "function": Command("queue.function:app", "Queue", "Enable or disable a worker function."),
+    "jobs": Command("queue.jobs:app", "Queue", "List, inspect, cancel, retry and prune jobs."),
+    "queue": Command("queue.queues:app", "Queue", "List, pause and resume queues, and change their settings."),
+    "limit": Command("queue.limits:app", "Queue", "List and override concurrency, rate and fairness limits."),
+    "schedule": Command("queue.schedules:app", "Queue", "List, pause, resume and delete cron schedules."),
+    "shard": Command("queue.shards:app", "Queue", "List, create and close shards of scheduled jobs."),
+    "grant": Command("queue.queues:grant", "Queue", "Give a role producer, worker or operator access."),
+    "migrate": Command("migrations.migrate:app", "Migrations", "Apply SQL migrations without stalling traffic."),
+}
 
 
 def _print_version(asked: bool) -> None:

@@ -24,7 +24,7 @@ TargetName = Annotated[
 def _enter_environment(name: str | None) -> str | None:
     """Through the process's environment, so that --dsn and --target still win and commands inherit it."""
     if name:
-        from drydock.engine.project import load_environment
+        from drydock.engine.language.project import load_environment
 
         environment = load_environment(name)
         os.environ["DRYDOCK_DSN"] = environment.dsn

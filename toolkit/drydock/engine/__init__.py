@@ -8,12 +8,12 @@ from drydock.lazy import loading_on_first_use
 _NAMES = {
     "engine.actions.base": ("Action", "Checking", "DatabaseAction"),
     "engine.api": ("abort", "preview", "resume", "run"),
-    "engine.context": ("Context", "Options", "Result", "StepContext", "StepFailure", "Undone"),
-    "engine.operator": ("Operator",),
-    "engine.outcome": ("Outcome",),
-    "engine.shell_text": ("Command",),
-    "engine.sql_text": ("Sql",),
-    "engine.values": ("Names",),
+    "engine.steps.context": ("Context", "Options", "Result", "StepContext", "StepFailure", "Undone"),
+    "engine.steps.operator": ("Operator",),
+    "engine.execution.outcome": ("Outcome",),
+    "engine.language.shell_text": ("Command",),
+    "engine.language.sql_text": ("Sql",),
+    "engine.language.values": ("Names",),
     "targets.model": ("Check", "Verdict"),
 }
 __all__ = [
@@ -24,12 +24,12 @@ __all__ = [
 if TYPE_CHECKING:
     from drydock.engine.actions.base import Action, Checking, DatabaseAction
     from drydock.engine.api import abort, preview, resume, run
-    from drydock.engine.context import Context, Options, Result, StepContext, StepFailure, Undone
-    from drydock.engine.operator import Operator
-    from drydock.engine.outcome import Outcome
-    from drydock.engine.shell_text import Command
-    from drydock.engine.sql_text import Sql
-    from drydock.engine.values import Names
+    from drydock.engine.execution.outcome import Outcome
+    from drydock.engine.language.shell_text import Command
+    from drydock.engine.language.sql_text import Sql
+    from drydock.engine.language.values import Names
+    from drydock.engine.steps.context import Context, Options, Result, StepContext, StepFailure, Undone
+    from drydock.engine.steps.operator import Operator
     from drydock.targets.model import Check, Verdict
 else:
     __getattr__, __dir__ = loading_on_first_use(__name__, _NAMES)

@@ -9,31 +9,31 @@ from typing import Any, Literal
 from drydock.db.dsn import resolve_dsn
 from drydock.db.errors import DriverError, InvalidInputError, translated_errors
 from drydock.db.identity import current_actor
-from drydock.engine import recipes
-from drydock.engine.arguments import arguments_of
-from drydock.engine.changed_params import require_full_effect
-from drydock.engine.context import Options
-from drydock.engine.events import Notice
-from drydock.engine.executor import Executor
-from drydock.engine.history import Recipe, Run, StepRecord
-from drydock.engine.inherited import recall_environment, recall_placeholders, variables_for_commands
-from drydock.engine.journal import Journal
-from drydock.engine.lease import await_silence
-from drydock.engine.lint import lint_plan
-from drydock.engine.loader import load_runbook
-from drydock.engine.model import Runbook
-from drydock.engine.operator import Operator, Preview, PreviewedStep
-from drydock.engine.outcome import Outcome
-from drydock.engine.params import Given, resolve_params
-from drydock.engine.plan import Plan, PlannedStep, make_plan
-from drydock.engine.preflight import run_preflight
-from drydock.engine.problems import RunbookError
-from drydock.engine.project import CommandEnvironment
-from drydock.engine.session import Session
-from drydock.engine.stopping import telling_loss_from_takeover
-from drydock.phrases import suggest
+from drydock.engine.execution.executor import Executor
+from drydock.engine.execution.outcome import Outcome
+from drydock.engine.execution.stopping import telling_loss_from_takeover
+from drydock.engine.journal.lease import await_silence
+from drydock.engine.journal.reading import Recipe, Run, StepRecord
+from drydock.engine.journal.session import Session
+from drydock.engine.journal.writing import Journal
+from drydock.engine.language.arguments import arguments_of
+from drydock.engine.language.model import Runbook
+from drydock.engine.language.params import Given, resolve_params
+from drydock.engine.language.problems import RunbookError
+from drydock.engine.language.project import CommandEnvironment
+from drydock.engine.planning import run_inputs
+from drydock.engine.planning.changed_params import require_full_effect
+from drydock.engine.planning.lint import lint_plan
+from drydock.engine.planning.loader import load_runbook
+from drydock.engine.planning.plan import Plan, PlannedStep, make_plan
+from drydock.engine.planning.preflight import run_preflight
+from drydock.engine.steps.context import Options
+from drydock.engine.steps.events import Notice
+from drydock.engine.steps.inherited import recall_environment, recall_placeholders, variables_for_commands
+from drydock.engine.steps.operator import Operator, Preview, PreviewedStep
 from drydock.targets.base import Target
 from drydock.targets.registry import DEFAULT_TARGET, find_target
+from drydock.wording import suggest
 
 _DEFAULTS = Options()
 _SHELL_ALONE = CommandEnvironment()
@@ -56,8 +56,8 @@ def preview(
     if any(map(_has_command, plan.steps)):
         _for_commands(_DEFAULTS, dsn, environment)
     with translated_errors(), Session(dsn, target) as session:
-        pinned = recipes.pin_params(plan, session.target)
-        return run_preflight(session, recipes.plan_for(plan.runbook, pinned, session.target))
+        pinned = run_inputs.pin_params(plan, session.target)
+        return run_preflight(session, run_inputs.plan_for(plan.runbook, pinned, session.target))
 
 
 def run(
@@ -76,13 +76,13 @@ def run(
     if any(map(_has_command, plan.steps)):
         options = _for_commands(options, dsn, environment)
     with translated_errors(), Session(dsn, target) as session:
-        pinned = recipes.pin_params(plan, session.target)
-        plan = recipes.plan_for(plan.runbook, pinned, session.target)
+        pinned = run_inputs.pin_params(plan, session.target)
+        plan = run_inputs.plan_for(plan.runbook, pinned, session.target)
         _require_consent(session, operator, run_preflight(session, plan))
         if not operator.yes:
             # A person may have taken a while to answer, and another run may have come and gone meanwhile.
             run_preflight(session, plan)
-        recipe = recipes.make_recipe(plan.runbook, pinned)
+        recipe = run_inputs.make_recipe(plan.runbook, pinned)
         outline = [(step.id, step.step.action, step.describe()) for step in plan.steps]
         name, actor = plan.runbook.name, options.actor or current_actor()
         given = [variable for variable, value in environment.variables.items() if value is not None]
@@ -110,8 +110,8 @@ def resume(
                 f"Run {found.id} is half undone, so it cannot be resumed.", f"Finish that: drydock abort {found.id}"
             )
         recipe = session.history.recipe(found.id)
-        runbook = recipes.runbook_to_resume(found, recipe, as_recorded)
-        plan = recipes.replan(runbook, recipe, params or {}, session.target)
+        runbook = run_inputs.runbook_to_resume(found, recipe, as_recorded)
+        plan = run_inputs.replan(runbook, recipe, params or {}, session.target)
         records = session.history.steps(found.id)
         _require_same_steps(found, plan, records)
         _require_full_effect(found, runbook, recipe, params or {}, records, session.target)
@@ -130,7 +130,7 @@ def resume(
         actor = options.actor or current_actor()
         journal = Journal.take_over(session, found.id, aborting=False, actor=actor, lease_seconds=options.lease)
         if params:
-            journal.change_params(recipes.with_params(recipe, params), params)
+            journal.change_params(run_inputs.with_params(recipe, params), params)
         with telling_loss_from_takeover(journal):
             return Executor(journal, found.runbook, plan, operator, options, recipe.folder).run()
 
@@ -149,8 +149,8 @@ def abort(
     with translated_errors(), Session(dsn) as session:
         found = _idle_run(session, run_id, operator)
         recipe = session.history.recipe(found.id)
-        runbook = recipes.runbook_to_abort(recipe)
-        plan = recipes.replan(runbook, recipe, params or {}, session.target) if runbook else None
+        runbook = run_inputs.runbook_to_abort(recipe)
+        plan = run_inputs.replan(runbook, recipe, params or {}, session.target) if runbook else None
         records = session.history.steps(found.id)
         for step_id in set(skip) - {record.id for record in records}:
             raise InvalidInputError(
@@ -175,13 +175,13 @@ def abort(
 def _checked_plan(runbook: str | Path | Runbook, params: Given, dsn: str | None, target: str, *, lint: bool) -> Plan:
     loaded = runbook if isinstance(runbook, Runbook) else load_runbook(runbook)
     try:
-        plan = recipes.plan_for(loaded, params, find_target(target))
+        plan = run_inputs.plan_for(loaded, params, find_target(target))
     except InvalidInputError:
         _suspect_the_target(loaded, params, dsn, target)
         raise
     if lint and (problems := lint_plan(plan)):
         raise RunbookError(problems)
-    recipes.require_secrets(plan)
+    run_inputs.require_secrets(plan)
     return plan
 
 
@@ -215,9 +215,9 @@ def _require_full_effect(
 ) -> None:
     given_again = {name: value for name, value in changes.items() if name in recipe.withheld}
     for name, value in changes.items():
-        after = recipes.replan(runbook, recipe, given_again | {name: value}, target)
+        after = run_inputs.replan(runbook, recipe, given_again | {name: value}, target)
         _require_same_steps(found, after, records)
-        require_full_effect(found.id, name, recipes.replan(runbook, recipe, given_again, target), after, records)
+        require_full_effect(found.id, name, run_inputs.replan(runbook, recipe, given_again, target), after, records)
 
 
 def _has_command(step: PlannedStep, *, only: str | None = None) -> bool:

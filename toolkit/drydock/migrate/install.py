@@ -19,7 +19,7 @@ from drydock.migrate.ledger.entries import Ledger
 from drydock.migrate.observer import Observer
 from drydock.migrate.reading.folder import Migration, Source, read_folder, read_source
 from drydock.migrate.reading.script import Script
-from drydock.phrases import count, listing
+from drydock.wording import count, listing
 
 _OLDEST_SERVER = 14
 _OUR_SETTINGS = settings.for_this_transaction([*settings.MEANING, "statement_timeout", *settings.DURABLE])

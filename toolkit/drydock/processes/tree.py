@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from drydock.phrases import listing
+from drydock.wording import listing
 
 _POLL = 0.02
 _TIME_TO_DIE = 5.0

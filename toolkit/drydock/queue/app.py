@@ -11,11 +11,11 @@ from typing import Any, Literal, LiteralString, NamedTuple, TypeVar, Unpack
 import msgspec
 
 from drydock.db.errors import ConfigurationError
-from drydock.phrases import suggest
 from drydock.queue import codec
 from drydock.queue.client.specs import NO_PAYLOAD, JobOptions, lone_job
 from drydock.queue.cron import CatchUp, Cron
 from drydock.queue.job import Duration, Job, to_seconds
+from drydock.wording import suggest
 
 EventName = Literal["claim", "heartbeat", "success", "failure", "retry", "death", "cancellation"]
 

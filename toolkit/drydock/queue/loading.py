@@ -6,8 +6,8 @@ import traceback
 from pathlib import Path
 
 from drydock.db.errors import ConfigurationError
-from drydock.phrases import listing
 from drydock.queue.app import App
+from drydock.wording import listing
 
 
 def load_app(reference: str) -> App:

@@ -11,7 +11,6 @@ from time import monotonic
 from drydock.db.connect import resolve_dsn
 from drydock.db.errors import DrydockError, IncompatibleSchemaError
 from drydock.durations import format_duration
-from drydock.phrases import count
 from drydock.processes.tree import name_processes
 from drydock.queue.children import Child, Registration, Start, starter_of
 from drydock.queue.job import Duration
@@ -19,6 +18,7 @@ from drydock.queue.link import SETTLING, Link, Trouble, log
 from drydock.queue.listener import Listener, resolve_listen_dsn
 from drydock.queue.threads import Bell, start_thread, stop_signals
 from drydock.queue.worker.settings import check_count, check_label, check_seconds
+from drydock.wording import count
 
 _FUNCTION = "select enabled, revision from drydock.worker_functions where function_name = %s"
 _WORKERS = """

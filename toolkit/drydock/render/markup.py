@@ -8,7 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from drydock.db.redaction import redact
-from drydock.engine.values import as_text
+from drydock.engine.language.values import as_text
 from drydock.render.psql.terms import one_line
 
 _INLINE_MARKUP = re.compile(r"[\\`*\[\]|{}]|(?<![^\W_])_|_(?![^\W_])|#$")

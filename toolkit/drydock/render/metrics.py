@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from drydock.db.redaction import redact
-from drydock.engine.overview import Overview
+from drydock.engine.journal.overview import Overview
 
 Sample = tuple[dict[str, object], float]
 

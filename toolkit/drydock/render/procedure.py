@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from drydock.db.redaction import redact
 from drydock.engine.actions.base import Action, Checking
 from drydock.engine.actions.commands import Shell
-from drydock.engine.model import Runbook
-from drydock.engine.params import convert
-from drydock.engine.plan import PlannedStep
-from drydock.engine.values import as_text
+from drydock.engine.language.model import Runbook
+from drydock.engine.language.params import convert
+from drydock.engine.language.values import as_text
+from drydock.engine.planning.plan import PlannedStep
 from drydock.render.markup import HTML, MARKDOWN
 from drydock.render.psql.script import Script, Section
 from drydock.targets.registry import DEFAULT_TARGET

@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 
 from drydock.db.errors import InvalidInputError
 from drydock.durations import format_duration
-from drydock.engine.history import Report, StepRecord
-from drydock.engine.session import Session
+from drydock.engine.journal.reading import Report, StepRecord
+from drydock.engine.journal.session import Session
 from drydock.render.markup import HTML
 from drydock.targets.model import Setting
 

@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 from drydock.db.connect import Connection
 from drydock.db.errors import InvalidInputError
 from drydock.durations import format_duration
-from drydock.phrases import count, suggest
 from drydock.targets.model import (
     Check,
     Feature,
@@ -24,6 +23,7 @@ from drydock.targets.model import (
     Version,
     Worker,
 )
+from drydock.wording import count, suggest
 
 Deprecation = dict[str, Any]
 """What `deprecate` leaves for `drained`, as JSON for the journal. `workers` lists the workers' ids."""

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 from typing import Literal, Self
 
-from drydock.phrases import count, listing
+from drydock.wording import count, listing
 
 Value = bool | float | None
 Field = Literal["enabled", "retired", "share", "paused"]
@@ -20,6 +20,19 @@ class Feature(StrEnum):
     PAUSING = "way to pause a queue"
     CLAIM_SHARES = "way to share claims between versions"
     JOB_OPERATIONS = "operations on single jobs"
+
+
+class SampleData(Enum):
+    """What a sample fleet can have beside its traffic."""
+
+    EARLIER_VERSION = auto()
+    DEAD_JOBS = auto()
+    LAPSED_JOB = auto()
+    HUNG_JOB = auto()
+    SHARD = auto()
+    SCHEDULED_JOBS = auto()
+    FINITE_BACKLOG = auto()
+    """The producer stops before the run."""
 
 
 class Verdict(StrEnum):

@@ -4,8 +4,8 @@ from importlib.metadata import entry_points
 
 from drydock.db.connect import Connection
 from drydock.db.errors import InvalidInputError
-from drydock.phrases import suggest
 from drydock.targets.base import Target
+from drydock.wording import suggest
 
 DEFAULT_TARGET = "native"
 

@@ -15,12 +15,12 @@ from typing import Any, ClassVar, Literal, Self
 
 import psycopg
 
-from drydock.checks.fleet.nursery import Nursery
+from drydock.checks.fleet.fork_server import ForkServer
 from drydock.checks.fleet.record import Entry, JobId
 from drydock.checks.fleet.site import Pace, Shape, Site
 from drydock.db.connect import Connection, connect
 from drydock.db.errors import DrydockError, InvalidInputError
-from drydock.phrases import suggest
+from drydock.wording import suggest
 
 Start = Literal["enabled", "disabled", "paused"]
 Lane = tuple[str, str]
@@ -38,10 +38,10 @@ class Fleet(ABC):
     starts: ClassVar[tuple[Start, ...]] = ("enabled", "disabled", "paused")
     """The states that a run can begin in."""
 
-    def __init__(self, nursery: Nursery, dsn: str, shape: Shape | None = None, pace: Pace | None = None) -> None:
-        self.nursery = nursery
+    def __init__(self, fork_server: ForkServer, dsn: str, shape: Shape | None = None, pace: Pace | None = None) -> None:
+        self.fork_server = fork_server
         self.site = Site(
-            dsn, Path(tempfile.mkdtemp(prefix="site-", dir=nursery.folder)), shape or Shape(), pace or Pace()
+            dsn, Path(tempfile.mkdtemp(prefix="site-", dir=fork_server.folder)), shape or Shape(), pace or Pace()
         )
         self.dsn, self.shape, self.record = dsn, self.site.shape, self.site.record
         self.lanes: list[Lane] = list(itertools.product(self.shape.functions, self.shape.queues))
@@ -85,7 +85,7 @@ class Fleet(ABC):
 
     def __enter__(self) -> Self:
         self.cleanup.callback(lambda: self._conn.close() if self._conn else None)
-        self.cleanup.callback(self.nursery.end, self.site.group)
+        self.cleanup.callback(self.fork_server.end, self.site.group)
         try:
             self.launch()
             self.settle()
@@ -157,7 +157,9 @@ class Fleet(ABC):
         deadline, pause = time.monotonic() + LIMIT, 0.005
         while not condition():
             if time.monotonic() > deadline:
-                raise self.nursery.failure(self.site.group, f"The sample fleet waited {LIMIT:g}s in vain for {what}.")
+                raise self.fork_server.failure(
+                    self.site.group, f"The sample fleet waited {LIMIT:g}s in vain for {what}."
+                )
             time.sleep(pause)
             pause = min(pause * 1.3, 0.1)
 

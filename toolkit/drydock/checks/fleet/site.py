@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from drydock.checks.fleet.record import JobId, Record
+from drydock.targets.model import SampleData
 
 _HOLD_POLL = 0.01
 
@@ -24,8 +25,8 @@ class Shape:
     new: str = "v2"
     app: str | None = None
     """MODULE:APP, whose handlers the workers have beside the sample's."""
-    actions: frozenset[str] = frozenset()
-    """Those of the runbook, so that the fleet can provide what they work on."""
+    sample_data: frozenset[SampleData] = frozenset()
+    """What the runbook's actions need, to have something to do."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Site:
 
     @property
     def group(self) -> str:
-        """Of the fleet's processes, in the nursery."""
+        """Of the fleet's processes, in the fork server."""
         return self.folder.name
 
     @cached_property

@@ -6,11 +6,11 @@ from drydock.checks.invariants.model import Invariant, Violation, rows_of
 from drydock.checks.invariants.sequences import sequences_left_behind
 from drydock.db.schema import OPS, QUEUE
 from drydock.durations import format_duration
-from drydock.engine.history import Run
-from drydock.engine.session import Session
-from drydock.engine.settings import read_existing
+from drydock.engine.journal.reading import Run
+from drydock.engine.journal.session import Session
+from drydock.engine.journal.settings import read_existing
 from drydock.migrate.drift import find_drift
-from drydock.phrases import listing, sentence
+from drydock.wording import listing, sentence
 
 
 def _unattended_runs(session: Session) -> list[Run]:

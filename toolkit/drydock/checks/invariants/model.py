@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from drydock.engine.session import Session
+from drydock.engine.journal.session import Session
 
 ROWS_SHOWN = 20
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from psycopg import sql
 
 from drydock.checks.invariants.model import Violation
-from drydock.engine.session import Session
+from drydock.engine.journal.session import Session
 
 # An identity column's sequence is found in the catalog. Those that several columns draw on are listed.
 _USES = """

@@ -20,7 +20,7 @@ from drydock.migrate.ledger.plan import Plan
 from drydock.migrate.reading.folder import Migration
 from drydock.migrate.reading.layouts import Role, find
 from drydock.migrate.reading.tools import LAYOUTS
-from drydock.phrases import listing
+from drydock.wording import listing
 
 # These depend on who runs the files and on which server, so two honest builds differ in them.
 _OF_THE_SERVER = ("privileges *", "version of extension *")

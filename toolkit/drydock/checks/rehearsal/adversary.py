@@ -10,9 +10,9 @@ from drydock.checks.fleet.base import Fleet
 from drydock.checks.rehearsal.executor import Answer, CommandDue, InDoubt, Question
 from drydock.checks.rehearsal.judge import DEPLOY_BEGAN, GOING_BACK
 from drydock.checks.rehearsal.model import Cell, Moment, Point
-from drydock.checks.rehearsal.script import Script
-from drydock.engine import events
+from drydock.checks.rehearsal.scenario import Script
 from drydock.engine.actions.base import Role
+from drydock.engine.steps import events
 from drydock.targets.model import Verdict
 
 

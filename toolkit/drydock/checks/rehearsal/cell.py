@@ -5,17 +5,17 @@ import time
 from dataclasses import dataclass
 
 from drydock.checks.fleet.base import LIMIT, Fleet
-from drydock.checks.fleet.nursery import Nursery
+from drydock.checks.fleet.fork_server import ForkServer
 from drydock.checks.rehearsal import judge
 from drydock.checks.rehearsal.adversary import Adversary
 from drydock.checks.rehearsal.executor import Refusal, Verb, execute
 from drydock.checks.rehearsal.model import Cell, CellResult, Problem, Status
-from drydock.checks.rehearsal.script import Part, Script
+from drydock.checks.rehearsal.scenario import Part, Script
 from drydock.db.errors import DrydockError, translated_errors
 from drydock.engine.actions.base import Role
-from drydock.engine.outcome import Failure, Outcome
-from drydock.engine.session import Session
-from drydock.targets.model import Setting, Value
+from drydock.engine.execution.outcome import Failure, Outcome
+from drydock.engine.journal.session import Session
+from drydock.targets.model import SampleData, Setting, Value
 
 _MORE_TRIES = 4
 _EXECUTORS = """
@@ -37,19 +37,19 @@ class Assignment:
     """How the run went from this starting state with no interruption."""
 
 
-def play_cell(nursery: Nursery, assignment: Assignment) -> None:
+def play_cell(fork_server: ForkServer, assignment: Assignment) -> None:
     script, began = assignment.script, time.monotonic()
     try:
         with (
             translated_errors(),
-            assignment.fleet_type(nursery, assignment.dsn, script.shape) as fleet,
+            assignment.fleet_type(fork_server, assignment.dsn, script.shape) as fleet,
             Session(assignment.dsn, script.target) as session,
         ):
             result = _Play(assignment, fleet, session).result(began)
     except DrydockError as error:
         problem = Problem("error", f"The rehearsal could not be completed. {error.message}", error.remedy)
         result = CellResult(assignment.cell, "failed", (problem,))
-    nursery.parent.send(result)
+    fork_server.parent.send(result)
 
 
 class _Play:
@@ -92,7 +92,7 @@ class _Play:
             with self._session.conn.transaction():
                 self._session.target.write(values, "on-call", "before the run")
             self._fleet.leave_work_waiting()
-        if "await_backlog" in shape.actions:
+        if SampleData.FINITE_BACKLOG in shape.sample_data:
             self._fleet.stop_traffic()  # A runbook that waits for the last job expects its producers to have stopped.
 
     def _run(self, before: judge.State) -> Ending:
@@ -154,13 +154,13 @@ class _Play:
     def _execute(self, verb: Verb) -> Ending:
         fleet = self._fleet
         self._adversary.transcript.append(f"$ drydock {verb}")
-        executor = fleet.nursery.start(fleet.site.group, execute, verb, self._script, fleet.dsn)
+        executor = fleet.fork_server.start(fleet.site.group, execute, verb, self._script, fleet.dsn)
         try:
             while not isinstance(message := executor.channel.recv(), Outcome | Refusal):
                 executor.channel.send(self._adversary.answer(message))
         except (EOFError, ConnectionError):
             if executor.poll(LIMIT) != -signal.SIGKILL or verb != "run" or not self._adversary.has_killed:
-                raise fleet.nursery.failure(fleet.site.group, "The executor crashed.") from None
+                raise fleet.fork_server.failure(fleet.site.group, "The executor crashed.") from None
             # A renewal that is still on its way would look like an executor that lives.
             fleet.wait_until(lambda: fleet.conn.execute(_EXECUTORS).fetchone() is None, "the executor to be gone")
             return None

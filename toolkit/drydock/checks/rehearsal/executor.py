@@ -7,15 +7,16 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Literal
 
-from drydock.checks.fleet.app import point_environment_at
-from drydock.checks.fleet.nursery import Nursery
-from drydock.checks.rehearsal.script import Script
+from drydock.checks.fleet.fork_server import ForkServer
+from drydock.checks.rehearsal.scenario import Script
 from drydock.db.errors import DrydockError
-from drydock.engine import api, events
-from drydock.engine.context import Options, StepFailure
-from drydock.engine.operator import DoubtAnswer, Operator
-from drydock.engine.outcome import Outcome
-from drydock.engine.shell_text import Command
+from drydock.engine import api
+from drydock.engine.execution.outcome import Outcome
+from drydock.engine.language.shell_text import Command
+from drydock.engine.steps import events
+from drydock.engine.steps.context import Options, StepFailure
+from drydock.engine.steps.operator import DoubtAnswer, Operator
+from drydock.systems.native.sample_app import point_environment_at
 
 Verb = Literal["run", "resume", "abort"]
 Answer = Literal["die", "give up", "done", "retry", "true", "false"] | None
@@ -71,11 +72,11 @@ class _Puppet(Operator):
         return Command.literal("true" if self.ask(CommandDue(step_id, purpose)) == "true" else "false")
 
 
-def execute(nursery: Nursery, verb: Verb, script: Script, dsn: str) -> None:
+def execute(fork_server: ForkServer, verb: Verb, script: Script, dsn: str) -> None:
     """Its last message is an Outcome or a Refusal."""
     point_environment_at(dsn)
     os.environ.update({variable: f"stand-in-secret-{number}" for number, variable in enumerate(script.secrets)})
-    operator = _Puppet(yes=True, channel=nursery.parent)
+    operator = _Puppet(yes=True, channel=fork_server.parent)
     options = Options("rehearsal", _LEASE, _POLL_INTERVAL, operator.stand_in)
     work: dict[Verb, Callable[[], Outcome]] = {
         "run": lambda: api.run(
@@ -85,6 +86,6 @@ def execute(nursery: Nursery, verb: Verb, script: Script, dsn: str) -> None:
         "abort": lambda: api.abort(operator=operator, dsn=dsn, options=options),
     }
     try:
-        nursery.parent.send(work[verb]())
+        fork_server.parent.send(work[verb]())
     except DrydockError as error:
-        nursery.parent.send(Refusal(error.message, error.remedy))
+        fork_server.parent.send(Refusal(error.message, error.remedy))

@@ -5,7 +5,7 @@ import math
 from drydock.checks.fleet.base import Fleet
 from drydock.checks.rehearsal import judge
 from drydock.checks.rehearsal.model import Problem
-from drydock.engine.session import Session
+from drydock.engine.journal.session import Session
 
 _FIRST_ABORT = "select min(at) from drydock_ops.events where kind = 'aborting'"
 

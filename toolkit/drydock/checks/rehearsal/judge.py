@@ -7,9 +7,9 @@ from drydock.checks.fleet.base import Fleet
 from drydock.checks.fleet.record import Entry
 from drydock.checks.rehearsal.model import Problem
 from drydock.checks.verify import verify
-from drydock.engine.session import Session
-from drydock.phrases import count, listing, sentence
+from drydock.engine.journal.session import Session
 from drydock.targets.model import Feature, Setting, Value
+from drydock.wording import count, listing, sentence
 
 DEPLOY_BEGAN, GOING_BACK = "deploy", "abort"
 """Marks in the record. One without a function is about all of them."""

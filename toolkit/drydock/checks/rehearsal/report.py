@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from drydock.checks.junit import Case
 from drydock.checks.rehearsal.model import Cell, CellResult, Rehearsal
-from drydock.phrases import count
+from drydock.wording import count
 
 Replay = Callable[[Cell], str]
 """The command that plays one cell again."""

@@ -1,4 +1,4 @@
-"""Imported by the nursery, so that no cell, executor or worker pays for these again."""
+"""Imported by the fork server, so that no cell, executor or worker pays for these again."""
 
 from importlib.metadata import entry_points
 

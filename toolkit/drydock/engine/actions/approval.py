@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from drydock.engine.actions.base import Action
-from drydock.engine.context import Result, StepContext, StepFailure
+from drydock.engine.steps.context import Result, StepContext, StepFailure
 
 
 @dataclass(frozen=True, kw_only=True)

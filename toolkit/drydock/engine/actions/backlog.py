@@ -8,14 +8,14 @@ from typing import Annotated
 from drydock.db.errors import DrydockError, InvalidInputError
 from drydock.durations import format_duration
 from drydock.engine.actions.base import Checking, DatabaseAction
-from drydock.engine.actions.coverage import ABANDON_HELP, Handover, OnJobs, by_kind, stalled, total
+from drydock.engine.actions.job_kinds import ABANDON_HELP, Handover, OnJobs, by_kind, stalled, total
 from drydock.engine.actions.state import NO_NAMES
 from drydock.engine.actions.workers import OnFunctions
-from drydock.engine.context import Context, Result, StepContext, Undone
-from drydock.engine.values import Names, as_text
-from drydock.phrases import count, listing
+from drydock.engine.language.values import Names, as_text
+from drydock.engine.steps.context import Context, Result, StepContext, Undone
 from drydock.targets.jobs import Backlog, Shard, jobs_of
-from drydock.targets.model import Check, Verdict
+from drydock.targets.model import Check, SampleData, Verdict
+from drydock.wording import count, listing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +66,7 @@ class _AwaitJobs(OnJobs, Checking):
 class AwaitBacklog(_AwaitJobs, OnFunctions):
     """Waits until no job is left that only these functions can run: ready, running, scheduled or retrying."""
 
+    sample_data = frozenset({SampleData.FINITE_BACKLOG})
     abandon: Annotated[Names, ABANDON_HELP] = NO_NAMES
 
     def describe(self) -> str:
@@ -81,6 +82,7 @@ class AwaitBacklog(_AwaitJobs, OnFunctions):
 
 @dataclass(frozen=True, kw_only=True)
 class _OnShard(OnJobs):
+    sample_data = frozenset({SampleData.SHARD})
     shard: Annotated[int, "The shard's id."]
 
     def subjects(self) -> list[str]:

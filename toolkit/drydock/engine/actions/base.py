@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from enum import Enum, auto
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from drydock.durations import format_duration
-from drydock.engine.context import Context, Result, StepContext, StepFailure, Undone
-from drydock.targets.model import Check, Feature, Setting, Value, Verdict
+from drydock.engine.steps.context import Context, Result, StepContext, StepFailure, Undone
+from drydock.targets.model import Check, Feature, SampleData, Setting, Value, Verdict
 
 _FIRST_PAUSE = 0.01
 _LONGEST_REST = 5.0
@@ -27,10 +27,19 @@ class Role(Enum):
     CONFIRM = auto()
 
 
+class Labels(NamedTuple):
+    """The version labels that a step names."""
+
+    old: str | None = None
+    new: str | None = None
+
+
 class Action(ABC):
     """The class's docstring is its entry in the reference."""
 
     role: ClassVar[Role | None] = None
+    sample_data: ClassVar[frozenset[SampleData]] = frozenset()
+    """What a rehearsal must provide, for it to have something to do."""
     relies_on_fence: ClassVar[bool] = False
     """Whether the fences and drains before it are checked again just before it starts."""
     changeable: ClassVar[frozenset[str]] = frozenset()
@@ -55,6 +64,13 @@ class Action(ABC):
     def subjects(self) -> list[str]:
         """What the run must hold for it."""
         return [setting.subject for setting in (*self.records(), *self.writes())]
+
+    def labels(self) -> Labels:
+        return Labels()
+
+    def is_repeatable(self) -> bool:
+        """Whether it is done again unasked when a crash has left it in doubt."""
+        return False
 
     def records(self) -> Sequence[Setting]:
         return ()

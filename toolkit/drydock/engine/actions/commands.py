@@ -6,13 +6,12 @@ from datetime import timedelta
 from typing import Annotated
 
 from drydock.engine.actions.base import Action, Role
-from drydock.engine.context import Result, StepContext, StepFailure, Undone
-from drydock.engine.events import Notice
-from drydock.engine.guard import NotStarted
-from drydock.engine.leftovers import Attempt, stop_leftovers, tree_of
-from drydock.engine.processes import Exit, run_command
-from drydock.engine.shell_text import Command
-from drydock.engine.values import as_text
+from drydock.engine.language.shell_text import Command
+from drydock.engine.language.values import as_text
+from drydock.engine.steps.context import NotStarted, Result, StepContext, StepFailure, Undone
+from drydock.engine.steps.events import Notice
+from drydock.engine.steps.leftovers import Attempt, stop_leftovers, tree_of
+from drydock.engine.steps.processes import Exit, run_command
 from drydock.processes.tree import ProcessTree, is_running, name_processes
 from drydock.targets.model import Check, Verdict
 
@@ -39,6 +38,9 @@ class Shell(Action):
 
     def describe(self) -> str:
         return f"Run: {self.command}"
+
+    def is_repeatable(self) -> bool:
+        return self.repeatable
 
     def describe_check(self) -> str:
         return "The command exits 0" + (f", and so does: {self.probe}" if self.probe else ".")

@@ -10,9 +10,9 @@ from typing import Annotated, Literal
 from drydock.db.errors import DrydockError, InvalidInputError
 from drydock.db.schema import OPS, QUEUE
 from drydock.engine.actions.base import Action, Checking
-from drydock.engine.context import Context, Result, StepContext, StepFailure, Undone
-from drydock.engine.events import Notice
-from drydock.engine.values import Names, as_text
+from drydock.engine.language.values import Names, as_text
+from drydock.engine.steps.context import Context, Result, StepContext, StepFailure, Undone
+from drydock.engine.steps.events import Notice
 from drydock.migrate.applying.contract import holdouts, unknown_names
 from drydock.migrate.applying.runner import Migrator
 from drydock.migrate.applying.session import Limits
@@ -24,8 +24,8 @@ from drydock.migrate.ledger.plan import Allowed
 from drydock.migrate.observer import Observer
 from drydock.migrate.reading.folder import Migration
 from drydock.migrate.reading.versions import format_version, parse_version
-from drydock.phrases import count, listing
 from drydock.targets.model import Check, Verdict
+from drydock.wording import count, listing
 
 _DOUBT_CHOICES = {"--in-doubt done": "To go on after it", "--in-doubt retry": "To run it again"}
 

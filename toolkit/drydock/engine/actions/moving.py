@@ -6,13 +6,13 @@ from datetime import datetime, timedelta
 from typing import Annotated
 
 from drydock.db.errors import DrydockError, InvalidInputError
-from drydock.engine.actions.coverage import OnJobs, beyond, by_kind, stalled, total
+from drydock.engine.actions.job_kinds import OnJobs, beyond, by_kind, stalled, total
 from drydock.engine.actions.state import NO_NAMES
-from drydock.engine.context import Context, Result, StepContext, StepFailure, Undone
-from drydock.engine.values import Names
-from drydock.phrases import count, listing, suggest
+from drydock.engine.language.values import Names
+from drydock.engine.steps.context import Context, Result, StepContext, StepFailure, Undone
 from drydock.targets.jobs import jobs_of
-from drydock.targets.model import Check, Verdict, queue_subject
+from drydock.targets.model import Check, SampleData, Verdict, queue_subject
+from drydock.wording import count, listing, suggest
 
 
 def require_batch(size: int) -> None:
@@ -29,6 +29,7 @@ class MoveJobs(OnJobs):
     """
 
     relies_on_fence = True
+    sample_data = frozenset({SampleData.SCHEDULED_JOBS})
     queue: Annotated[str, "The queue to take them from."]
     to: Annotated[str, "The queue to put them in."]
     kind: Annotated[Names, "Only jobs of these kinds."] = NO_NAMES

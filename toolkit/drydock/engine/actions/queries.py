@@ -6,11 +6,11 @@ from decimal import Decimal
 from typing import Annotated
 
 from drydock.engine.actions.base import Checking, DatabaseAction
-from drydock.engine.context import Context, Result, StepContext, Undone
-from drydock.engine.sql_text import Sql
-from drydock.engine.values import as_text
-from drydock.phrases import count
+from drydock.engine.language.sql_text import Sql
+from drydock.engine.language.values import as_text
+from drydock.engine.steps.context import Context, Result, StepContext, Undone
 from drydock.targets.model import Check, Verdict
+from drydock.wording import count
 
 _LOOK_LIMIT = 60.0
 _CONDITION_HELP = "A query whose first column must be true in every row."

@@ -5,13 +5,13 @@ from datetime import datetime, timedelta
 from typing import Annotated
 
 from drydock.db.errors import InvalidInputError
-from drydock.engine.actions.coverage import OnJobs
+from drydock.engine.actions.job_kinds import OnJobs
 from drydock.engine.actions.state import NO_NAMES
-from drydock.engine.context import Context, Result, StepContext, StepFailure, Undone
-from drydock.engine.values import Names, as_text
-from drydock.phrases import count, listing
+from drydock.engine.language.values import Names, as_text
+from drydock.engine.steps.context import Context, Result, StepContext, StepFailure, Undone
 from drydock.targets.jobs import jobs_of
-from drydock.targets.model import Check, Verdict
+from drydock.targets.model import Check, SampleData, Verdict
+from drydock.wording import count, listing
 
 _IDS_KEPT = 100
 
@@ -19,6 +19,8 @@ _IDS_KEPT = 100
 @dataclass(frozen=True, kw_only=True)
 class RescueJobs(OnJobs):
     """Requeues every job whose lease has run out, in any queue, as a live worker would. Results: `rescued`."""
+
+    sample_data = frozenset({SampleData.LAPSED_JOB})
 
     def describe(self) -> str:
         return "Requeue the jobs whose lease has run out"
@@ -49,6 +51,7 @@ class TakeBackJobs(OnJobs):
     The attempt is refunded. The job is due again after its worker's lease, by when the handler has been told to stop.
     """
 
+    sample_data = frozenset({SampleData.HUNG_JOB})
     changeable = frozenset({"running_for"})
     running_for: Annotated[timedelta, "Jobs that were claimed longer ago than this."]
     queue: Annotated[Names, "Only in these queues."] = NO_NAMES

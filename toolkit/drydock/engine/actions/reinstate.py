@@ -5,15 +5,16 @@ from typing import Annotated
 
 from drydock.db.errors import InvalidInputError
 from drydock.engine.actions.workers import Retire
-from drydock.engine.context import Context
-from drydock.phrases import listing, suggest
-from drydock.targets.model import Feature
+from drydock.engine.steps.context import Context
+from drydock.targets.model import Feature, SampleData
+from drydock.wording import listing, suggest
 
 
 @dataclass(frozen=True, kw_only=True)
 class Reinstate(Retire):
     """Like `retire`, for a rollback: the label to keep must have run before, and may still have workers."""
 
+    sample_data = frozenset({SampleData.EARLIER_VERSION})
     keep: Annotated[str | None, "The version to go back to."] = None
 
     def describe(self) -> str:

@@ -9,13 +9,13 @@ from typing import Annotated
 from drydock.db.errors import DrydockError, InvalidInputError
 from drydock.db.redaction import redact
 from drydock.durations import format_duration
-from drydock.engine.actions.coverage import OnJobs, stalled, total
+from drydock.engine.actions.job_kinds import OnJobs, stalled, total
 from drydock.engine.actions.moving import require_batch
-from drydock.engine.context import Context, Result, StepContext, StepFailure, Undone
-from drydock.engine.values import as_text
-from drydock.phrases import count
+from drydock.engine.language.values import as_text
+from drydock.engine.steps.context import Context, Result, StepContext, StepFailure, Undone
 from drydock.targets.jobs import DeadJobs, Retries, jobs_of
-from drydock.targets.model import Check, Verdict, queue_subject
+from drydock.targets.model import Check, SampleData, Verdict, queue_subject
+from drydock.wording import count
 
 _FIRST_BATCH = 5
 _ERRORS_SHOWN = 10
@@ -31,6 +31,7 @@ class ReplayJobs(OnJobs):
     revived twice. A job whose key a live job has taken is passed over.
     """
 
+    sample_data = frozenset({SampleData.DEAD_JOBS})
     queue: Annotated[str, "The queue."]
     kind: Annotated[str | None, "Only jobs of this kind."] = None
     error: Annotated[str | None, "Only jobs whose last error has this text in its type or message."] = None

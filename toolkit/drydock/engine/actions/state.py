@@ -7,12 +7,12 @@ from typing import Annotated
 
 from drydock.db.errors import InvalidInputError
 from drydock.engine.actions.base import DatabaseAction
-from drydock.engine.arguments import StepId
-from drydock.engine.context import Context, Result, StepContext
-from drydock.engine.history import Recorded
-from drydock.engine.values import Names
-from drydock.phrases import listing, sentence
+from drydock.engine.journal.reading import Recorded
+from drydock.engine.language.arguments import StepId
+from drydock.engine.language.values import Names
+from drydock.engine.steps.context import Context, Result, StepContext
 from drydock.targets.model import Check, Feature, Setting, Value, Verdict
+from drydock.wording import listing, sentence
 
 NO_NAMES = Names(())
 

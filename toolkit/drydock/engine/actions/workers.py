@@ -7,11 +7,10 @@ from datetime import timedelta
 from typing import Annotated
 
 from drydock.db.errors import InvalidInputError
-from drydock.engine.actions.base import Action, Checking, DatabaseAction, Role, with_vouching_hint
+from drydock.engine.actions.base import Action, Checking, DatabaseAction, Labels, Role, with_vouching_hint
 from drydock.engine.actions.state import NO_NAMES, check_values
-from drydock.engine.context import Context, Result, StepContext, StepFailure, Undone
-from drydock.engine.values import Names, as_text
-from drydock.phrases import count, listing
+from drydock.engine.language.values import Names, as_text
+from drydock.engine.steps.context import Context, Result, StepContext, StepFailure, Undone
 from drydock.targets.model import (
     Check,
     Feature,
@@ -22,6 +21,7 @@ from drydock.targets.model import (
     queue_subject,
     spell_workers,
 )
+from drydock.wording import count, listing
 
 _JUST_BEFORE = timedelta(milliseconds=250)
 """A worker that answered the step before this one was heard recently enough."""
@@ -62,6 +62,9 @@ class Deprecate(OnFunctions, DatabaseAction):
 
     def describe_undo(self) -> str:
         return "It cannot be undone: the workers exit, and whatever supervises them starts new ones."
+
+    def labels(self) -> Labels:
+        return Labels(self.version, self.keep)
 
     def needs(self) -> set[Feature]:
         return {Feature.VERSIONS} if self.version or self.keep else set()
@@ -176,6 +179,9 @@ class Retire(OnFunctions, DatabaseAction):
     def describe_undo(self) -> str:
         return "Each version is put back as it was."
 
+    def labels(self) -> Labels:
+        return Labels(new=self.keep)
+
     def preflight(self, ctx: Context) -> list[str]:
         warnings = super().preflight(ctx)
         if self.keep and Feature.VERSIONS in ctx.target.features:
@@ -251,6 +257,9 @@ class Confirm(OnFunctions, Checking):
 
     def describe_check(self) -> str:
         return "Such a worker is neither deprecated nor stopped, and has been heard from just now."
+
+    def labels(self) -> Labels:
+        return Labels(new=self.version)
 
     def preflight(self, ctx: Context) -> list[str]:
         warnings = super().preflight(ctx)

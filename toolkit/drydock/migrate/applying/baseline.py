@@ -15,7 +15,7 @@ from drydock.migrate.ledger.schemas import current_schema
 from drydock.migrate.reading.folder import Migration
 from drydock.migrate.reading.layouts import Role
 from drydock.migrate.reading.versions import format_version, parse_version
-from drydock.phrases import listing
+from drydock.wording import listing
 
 
 @dataclass(frozen=True)

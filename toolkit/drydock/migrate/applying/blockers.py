@@ -14,7 +14,7 @@ from drydock.db.errors import DrydockError
 from drydock.durations import format_duration
 from drydock.migrate.errors import without_passwords
 from drydock.migrate.observer import Observer
-from drydock.phrases import listing
+from drydock.wording import listing
 
 _REMIND_EVERY = 10.0
 _STALLED_AFTER = 2.0

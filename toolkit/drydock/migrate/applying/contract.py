@@ -10,7 +10,7 @@ from drydock.migrate.errors import ContractError
 from drydock.migrate.reading.directives import Contract
 from drydock.migrate.reading.script import Script
 from drydock.migrate.reading.syntax import created_table, tables_losing_a_name
-from drydock.phrases import count, listing
+from drydock.wording import count, listing
 
 _MOST_LISTED = 20
 

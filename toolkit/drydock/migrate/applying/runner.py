@@ -32,7 +32,7 @@ from drydock.migrate.reading.folder import Migration, Source, open_folder
 from drydock.migrate.reading.placeholders import Values
 from drydock.migrate.reading.script import Script
 from drydock.migrate.reading.versions import format_version
-from drydock.phrases import count, listing, suggest
+from drydock.wording import count, listing, suggest
 
 PHASES = ("expand", "backfill", "contract")
 

@@ -18,7 +18,7 @@ from drydock.migrate.reading.directives import Pace
 from drydock.migrate.reading.lexer import Statement, split
 from drydock.migrate.reading.script import Script, Step, chain, changes_only_the_session
 from drydock.migrate.reading.syntax import is_known_syntax
-from drydock.phrases import count
+from drydock.wording import count
 
 REFUSED_IN_A_TRANSACTION = ("25001", "2D000")
 

@@ -11,7 +11,7 @@ from psycopg.conninfo import make_conninfo
 from drydock.db.connect import connect, resolve_dsn
 from drydock.db.errors import ConfigurationError, InvalidInputError, UnreachableError
 from drydock.migrate.reading.placeholders import Values
-from drydock.phrases import suggest
+from drydock.wording import suggest
 
 _SCHEMAS = """
     select nspname from pg_catalog.pg_namespace

@@ -14,7 +14,7 @@ from drydock.migrate.reading.folder import Migration
 from drydock.migrate.reading.layouts import HistoryTable, find
 from drydock.migrate.reading.tools import LAYOUTS
 from drydock.migrate.reading.versions import Version, format_version, parse_version
-from drydock.phrases import listing
+from drydock.wording import listing
 
 # Those that need the most columns first, since several tools' tables have one name.
 _TABLES = sorted(

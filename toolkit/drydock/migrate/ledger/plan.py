@@ -13,7 +13,7 @@ from drydock.migrate.reading.halves import above_plain_marker, has_statements
 from drydock.migrate.reading.layouts import Role, find
 from drydock.migrate.reading.tools import FLYWAY
 from drydock.migrate.reading.versions import Version, format_version, leading_numbers, parse_version
-from drydock.phrases import listing, suggest
+from drydock.wording import listing, suggest
 
 _LONGEST_DIFF = 60
 

@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from drydock.db.errors import InvalidInputError
 from drydock.durations import parse_duration
 from drydock.migrate.reading.lexer import Comment
-from drydock.phrases import suggest
+from drydock.wording import suggest
 
 NAMES = ("verify", "require", "contract", "backfill", "no-transaction")
 _LARGEST_BATCH = 1_000_000

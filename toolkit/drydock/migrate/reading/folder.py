@@ -19,7 +19,7 @@ from drydock.migrate.reading.placing import Place, choose_layout, is_sql, place_
 from drydock.migrate.reading.script import Script, read_script
 from drydock.migrate.reading.tools import FLYWAY, LAYOUTS, NUMBERED
 from drydock.migrate.reading.versions import Version
-from drydock.phrases import listing
+from drydock.wording import listing
 
 LARGEST_FILE = 64 * 2**20
 

@@ -7,9 +7,9 @@ import msgspec
 
 from drydock.db.errors import InvalidInputError
 from drydock.db.identity import current_actor
-from drydock.phrases import suggest
 from drydock.queue.client.call import Call, Operation, column, each, interval, invoke, nothing, one, query, value
 from drydock.queue.job import Duration
+from drydock.wording import suggest
 
 Access = Literal["producer", "worker", "operator"]
 

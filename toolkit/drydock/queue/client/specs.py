@@ -8,10 +8,10 @@ from typing import Annotated, Any, Literal, NotRequired, Required, TypedDict
 import msgspec
 
 from drydock.db.errors import InvalidInputError, InvalidLimitError
-from drydock.phrases import suggest
 from drydock.queue import codec
 from drydock.queue.client.call import aware
 from drydock.queue.job import Duration, to_seconds
+from drydock.wording import suggest
 
 NO_PAYLOAD: Mapping[str, Any] = {}
 _DEEPEST_TREE = 100

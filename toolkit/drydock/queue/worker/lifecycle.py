@@ -12,7 +12,6 @@ from typing import NoReturn, Unpack
 from drydock.db.connect import resolve_dsn
 from drydock.db.errors import ConfigurationError, DrydockError
 from drydock.durations import format_duration
-from drydock.phrases import count, listing
 from drydock.queue.app import App
 from drydock.queue.link import Trouble, is_passing, log
 from drydock.queue.listener import Listener, resolve_listen_dsn
@@ -26,6 +25,7 @@ from drydock.queue.worker.parts import Parts
 from drydock.queue.worker.settings import Identity, Settings, Tuning
 from drydock.queue.worker.standing import Standing
 from drydock.queue.worker.upkeep import keep_up
+from drydock.wording import count, listing
 
 _TICK = 0.05
 _LAST_WORDS = 1.5

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from time import monotonic
 
 from drydock.db.errors import DrydockError
-from drydock.phrases import count
 from drydock.queue.link import SETTLING, Link, Trouble, log
 from drydock.queue.worker.parts import Parts
 from drydock.queue.worker.scheduler import Scheduler
+from drydock.wording import count
 
 
 class _Chore:

@@ -6,9 +6,9 @@ from typing import Any
 
 from jinja2 import Environment, nodes
 
-from drydock.engine.document import Block, Node
-from drydock.engine.plan import step_path
-from drydock.engine.templates import Expression, Scope, Unavailable, UnavailableError, parse_template
+from drydock.engine.language.document import Block, Node
+from drydock.engine.language.templates import Expression, Scope, Unavailable, UnavailableError, parse_template
+from drydock.engine.planning.plan import step_path
 from drydock.render.psql.terms import InexpressibleError, NotKnownError, Term, literal
 
 _PARSER = Environment()

@@ -10,14 +10,14 @@ from typing import Any, Self
 from drydock.db.errors import InvalidInputError
 from drydock.db.redaction import redact, redact_values
 from drydock.engine.actions.base import Action
-from drydock.engine.arguments import arguments_of, evaluate, templates_in
-from drydock.engine.document import Block, Node
-from drydock.engine.model import Param, Runbook, Step
-from drydock.engine.params import Given, convert
-from drydock.engine.plan import MAX_STEPS, Condition, PlannedStep
-from drydock.engine.shell_text import Command
-from drydock.engine.templates import Expression, Scope, Unavailable, UnavailableError
-from drydock.engine.values import CommandText, as_text
+from drydock.engine.language.arguments import arguments_of, evaluate, templates_in
+from drydock.engine.language.document import Block, Node
+from drydock.engine.language.model import Param, Runbook, Step
+from drydock.engine.language.params import Given, convert
+from drydock.engine.language.shell_text import Command
+from drydock.engine.language.templates import Expression, Scope, Unavailable, UnavailableError
+from drydock.engine.language.values import CommandText, as_text
+from drydock.engine.planning.plan import MAX_STEPS, Condition, PlannedStep
 from drydock.render.psql.expressions import Later, Results, term_of_node
 from drydock.render.psql.quoting import command_term
 from drydock.render.psql.terms import InexpressibleError, Term

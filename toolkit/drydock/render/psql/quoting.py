@@ -7,10 +7,10 @@ from typing import Any
 
 import postgast
 
-from drydock.engine.shell_text import Command
-from drydock.engine.sql_text import Sql
-from drydock.engine.templates import Expression, Template, UnavailableError, parse_expression
-from drydock.engine.values import CommandText
+from drydock.engine.language.shell_text import Command
+from drydock.engine.language.sql_text import Sql
+from drydock.engine.language.templates import Expression, Template, UnavailableError, parse_expression
+from drydock.engine.language.values import CommandText
 from drydock.render.psql.expressions import Later, term_of
 from drydock.render.psql.terms import InexpressibleError, Term, literal, word
 

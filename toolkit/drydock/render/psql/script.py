@@ -6,18 +6,18 @@ from typing import Any
 
 from drydock.db.errors import InvalidInputError
 from drydock.db.redaction import redact
-from drydock.engine.lint import example_plan, lint_plan
-from drydock.engine.model import Runbook
-from drydock.engine.params import Given
-from drydock.engine.plan import PlannedStep, step_path
-from drydock.engine.problems import RunbookError
-from drydock.engine.values import as_text
-from drydock.phrases import listing
+from drydock.engine.language.model import Runbook
+from drydock.engine.language.params import Given
+from drydock.engine.language.problems import RunbookError
+from drydock.engine.language.values import as_text
+from drydock.engine.planning.lint import example_plan, lint_plan
+from drydock.engine.planning.plan import PlannedStep, step_path
 from drydock.render.psql.outline import Outline, OutlinedStep, make_outline
 from drydock.render.psql.steps import Frame, render_step, render_template, tidy
 from drydock.render.psql.terms import InexpressibleError, NotKnownError, one_line, word
 from drydock.targets.base import Target
 from drydock.targets.model import Feature
+from drydock.wording import listing
 
 _UNDO_BY_HAND = "drydock run would now undo the run. By hand, undo the steps above, the last one first."
 

@@ -12,10 +12,10 @@ from markupsafe import Markup
 
 from drydock.db.redaction import redact
 from drydock.engine.actions.base import Role
-from drydock.engine.arguments import Argument, arguments_of
-from drydock.engine.plan import Condition, PlannedStep, step_path
-from drydock.engine.renewal import command_param, commands_after
-from drydock.engine.templates import UnavailableError
+from drydock.engine.language.arguments import Argument, arguments_of
+from drydock.engine.language.templates import UnavailableError
+from drydock.engine.planning.plan import Condition, PlannedStep, step_path
+from drydock.engine.planning.renewal import command_param, commands_after
 from drydock.render.psql.expressions import term_of, term_of_node
 from drydock.render.psql.outline import Outline, OutlinedStep, with_default
 from drydock.render.psql.quoting import command_term, export_command, statements_of

@@ -7,7 +7,7 @@ from datetime import timedelta
 from typing import Any
 
 from drydock.db.errors import InvalidInputError
-from drydock.engine.values import as_text
+from drydock.engine.language.values import as_text
 
 _UNKNOWN: Any = object()
 _TYPES = {bool: "boolean", int: "bigint", float: "float8", timedelta: "interval", dict: "jsonb"}

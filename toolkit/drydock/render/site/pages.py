@@ -7,10 +7,10 @@ from pathlib import Path
 
 from drydock.bundled import PROCEDURES
 from drydock.db.errors import InvalidInputError
-from drydock.engine.json_schema import runbook_schema
-from drydock.engine.lint import lint
-from drydock.engine.loader import find_runbooks, load_runbook
-from drydock.engine.problems import RunbookError
+from drydock.engine.language.problems import RunbookError
+from drydock.engine.planning.json_schema import runbook_schema
+from drydock.engine.planning.lint import lint
+from drydock.engine.planning.loader import find_runbooks, load_runbook
 from drydock.render.markup import MARKDOWN
 from drydock.render.procedure import as_site_page, slug
 from drydock.render.psql.script import Script, write_script

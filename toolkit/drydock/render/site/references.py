@@ -11,7 +11,7 @@ import typer
 
 from drydock.bundled import SQL
 from drydock.engine.actions.registry import known_actions
-from drydock.engine.arguments import arguments_of
+from drydock.engine.language.arguments import arguments_of
 from drydock.render.markup import MARKDOWN
 
 _SHARED_OPTIONS = ("--dsn", "--env")

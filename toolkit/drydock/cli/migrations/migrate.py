@@ -1,0 +1,332 @@
+"""`drydock migrate`."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from drydock.cli.migrations import checks
+from drydock.cli.migrations.options import Folder, Placeholders, Role, Schemas, SecretPlaceholders, Series, values_from
+from drydock.cli.options import Dsn, Env, Json
+from drydock.cli.output import err, print_json, print_table, say, text
+from drydock.cli.views.migrating import Deadline, LockTimeout, View, limits_from
+from drydock.db.errors import DrydockError
+from drydock.migrate.applying import baseline as baselines
+from drydock.migrate.applying.runner import Migrator, Outcome
+from drydock.migrate.applying.tenants import matching_schemas
+from drydock.migrate.ledger.entries import DEFAULT_SERIES
+from drydock.migrate.ledger.plan import Allowed, FileStatus
+from drydock.migrate.reading import lint as linter
+from drydock.migrate.reading.folder import read_folder
+from drydock.migrate.reading.new import create_migration
+from drydock.migrate.reading.versions import parse_version
+from drydock.wording import count
+
+app = typer.Typer(no_args_is_help=True, help="Apply a folder of SQL migrations without stalling traffic.")
+
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and change nothing.")]
+InDoubt = Annotated[
+    str | None, typer.Option(metavar="retry|done", help="Your word on a cut-off statement that left no trace.")
+]
+AssumeSession = Annotated[bool, typer.Option("--assume-session", help="The pooler in between is in session mode.")]
+
+_STYLES = {"applied": "green", "baselined": "green", "ahead": "green", "pending": "yellow"}
+_ADVICE = {
+    "late": "A late file is older than one that is applied. Renumber it, or: drydock migrate up DIR --allow-late",
+    "edited": "An edited file differs from what was applied. See how: drydock migrate up DIR --dry-run",
+    "missing": "A missing file was applied but is not in the folder. Put it back, or use --allow-missing.",
+    "applying": "A file is partly applied. If no runner is at work on it, finish it: drydock migrate up DIR",
+    "reverting": "A file is partly reverted. If no runner is at work on it, finish that: drydock migrate down DIR",
+}
+
+
+@app.command()
+def up(
+    folder: Folder,
+    to: Annotated[str | None, typer.Option(metavar="VERSION", help="Stop after this version.")] = None,
+    through: Annotated[
+        str, typer.Option(metavar="PHASE", help="expand, backfill or contract: stop before a file of a later phase.")
+    ] = "contract",
+    allow_late: Annotated[bool, typer.Option("--allow-late", help="Apply files older than an applied one.")] = False,
+    allow_missing: Annotated[
+        bool, typer.Option("--allow-missing", help="Go on though applied files are gone.")
+    ] = False,
+    ignore_history: Annotated[
+        bool, typer.Option("--ignore-history", help="Apply files though another tool's history lists them.")
+    ] = False,
+    dry_run: DryRun = False,
+    lock_timeout: LockTimeout = "100ms",
+    deadline: Deadline = "5m",
+    in_doubt: InDoubt = None,
+    assume_session: AssumeSession = False,
+    series: Series = DEFAULT_SERIES,
+    schema: Schemas = None,
+    role: Role = None,
+    placeholder: Placeholders = None,
+    secret_placeholder: SecretPlaceholders = None,
+    dsn: Dsn = None,
+    env: Env = None,
+    json: Json = False,
+) -> None:
+    """Apply the pending files, oldest first."""
+    view = View(None if json else "applied")
+    limits, values = limits_from(lock_timeout, deadline, assume_session), values_from(placeholder, secret_placeholder)
+    migrators = _migrators(
+        folder,
+        dsn,
+        schema,
+        json,
+        series=series,
+        limits=limits,
+        observer=view,
+        in_doubt=in_doubt,
+        role=role,
+        values=values,
+    )
+    allowed = Allowed(allow_late, allow_missing, ignore_history)
+    _move(
+        migrators, view, "apply", lambda each, dry: each.up(to, through, allowed, dry), _say_what_is_left, dry_run, json
+    )
+
+
+@app.command()
+def down(
+    folder: Folder,
+    to: Annotated[str | None, typer.Option(metavar="VERSION", help="Revert all above this version; 0 for all.")] = None,
+    dry_run: DryRun = False,
+    lock_timeout: LockTimeout = "100ms",
+    deadline: Deadline = "5m",
+    in_doubt: InDoubt = None,
+    assume_session: AssumeSession = False,
+    series: Series = DEFAULT_SERIES,
+    schema: Schemas = None,
+    role: Role = None,
+    placeholder: Placeholders = None,
+    secret_placeholder: SecretPlaceholders = None,
+    dsn: Dsn = None,
+    env: Env = None,
+    json: Json = False,
+) -> None:
+    """Revert the file that was applied last."""
+    view = View(None if json else "reverted with")
+    limits, values = limits_from(lock_timeout, deadline, assume_session), values_from(placeholder, secret_placeholder)
+    migrators = _migrators(
+        folder,
+        dsn,
+        schema,
+        json,
+        series=series,
+        limits=limits,
+        observer=view,
+        in_doubt=in_doubt,
+        role=role,
+        values=values,
+    )
+    _move(migrators, view, "revert", lambda each, dry: each.down(to, dry), _say_if_idle, dry_run, json)
+
+
+@app.command()
+def status(
+    folder: Folder,
+    series: Series = DEFAULT_SERIES,
+    schema: Schemas = None,
+    role: Role = None,
+    placeholder: Placeholders = None,
+    secret_placeholder: SecretPlaceholders = None,
+    dsn: Dsn = None,
+    env: Env = None,
+    json: Json = False,
+) -> None:
+    """Show each file's state. Exits 1 if one is edited, late, missing or unfinished."""
+    values = values_from(placeholder, secret_placeholder)
+    migrators = _migrators(folder, dsn, schema, json, series=series, role=role, values=values)
+    reports: list[dict[str, object]] = []
+    for migrator in _in_turn(migrators, json):
+        with _naming(migrator):
+            files = migrator.status()
+        pending = sum(each.state in ("pending", "late") for each in files)
+        reports.append({"pending": pending, "ok": not any(each.needs_attention for each in files), "files": files})
+        if not json:
+            _print_states(migrator, files, pending)
+    ok = all(report["ok"] for report in reports)
+    if json:
+        _print_reports(migrators, reports, series=series, ok=ok)
+    raise typer.Exit(0 if ok else 1)
+
+
+@app.command()
+def new(
+    folder: Folder,
+    name: Annotated[str, typer.Argument(help="What it does, as in add_email.")] = "migration",
+    json: Json = False,
+) -> None:
+    """Write the next file, in the style of the folder's newest."""
+    paths = create_migration(folder, name)
+    if json:
+        print_json({"files": paths})
+        return
+    for path in paths:
+        say(path)
+
+
+@app.command()
+def baseline(
+    folder: Folder,
+    to: Annotated[str | None, typer.Option(metavar="VERSION", help="The database has everything up to here.")] = None,
+    history_table: Annotated[str | None, typer.Option(metavar="TABLE", help="The other tool's table.")] = None,
+    accept_edits: Annotated[bool, typer.Option("--accept-edits", help="Take edited files as they are now.")] = False,
+    accept_schema: Annotated[
+        bool, typer.Option("--accept-schema", help="The history holds under this connection's search_path too.")
+    ] = False,
+    dry_run: DryRun = False,
+    series: Series = DEFAULT_SERIES,
+    schema: Schemas = None,
+    role: Role = None,
+    placeholder: Placeholders = None,
+    secret_placeholder: SecretPlaceholders = None,
+    dsn: Dsn = None,
+    env: Env = None,
+    json: Json = False,
+) -> None:
+    """Record files as applied without running them: those in another tool's history, or those up to --to."""
+    values = values_from(placeholder, secret_placeholder)
+    migrators = _migrators(folder, dsn, schema, json, series=series, observer=View(None), role=role, values=values)
+    reports: list[dict[str, object]] = []
+    for migrator in _in_turn(migrators, json):
+        with _naming(migrator):
+            adopted = baselines.baseline(migrator, to, history_table, accept_edits, dry_run, accept_schema)
+        reports.append({"source": adopted.source, "files": adopted.files})
+        if not json:
+            for file in adopted.files:
+                say(text("would record" if dry_run else "recorded", "green"), f" {file}")
+            say(f"{count(len(adopted.files), 'file')}, by {adopted.source}. None was run.")
+    if json:
+        _print_reports(migrators, reports, dry_run=dry_run)
+
+
+@app.command()
+def lint(
+    folder: Folder,
+    after: Annotated[str | None, typer.Option(metavar="VERSION", help="Only the files above this version.")] = None,
+    json: Json = False,
+) -> None:
+    """Report DDL that blocks traffic or breaks running code. Needs squawk, and no database."""
+    sources = [each.up for each in read_folder(folder) if after is None or each.version > parse_version(after)]
+    findings = linter.lint(folder, sources)
+    if json:
+        print_json({"findings": findings})
+    else:
+        for finding in findings:
+            say(text(f"{folder / finding.file}:{finding.line}: ", "bold"), finding.message, f" [{finding.rule}]")
+            if finding.help:
+                say(f"  {finding.help}", style="dim")
+        say(f"{count(len(findings), 'finding')} in {count(len(sources), 'file')}.")
+        if findings:
+            say("To accept one, put `-- squawk-ignore RULE` on the line before it.")
+    raise typer.Exit(1 if findings else 0)
+
+
+app.command()(checks.test)
+app.command()(checks.drift)
+
+
+def _migrators(folder: Path, dsn: str | None, schemas: list[str] | None, json: bool, **options: Any) -> list[Migrator]:
+    """One for each schema."""
+    migrators = [Migrator(folder, dsn, schema=schema, **options) for schema in matching_schemas(dsn, schemas or ())]
+    if not json:
+        say(str(migrators[0].contents), style="dim", console=err)
+    return migrators
+
+
+def _in_turn(migrators: list[Migrator], json: bool) -> Iterator[Migrator]:
+    for migrator in migrators:
+        if migrator.schema and not json:
+            say(f"Schema {migrator.schema}", style="bold")
+        yield migrator
+
+
+def _print_reports(migrators: list[Migrator], reports: list[dict[str, object]], **common: object) -> None:
+    by_schema = {each.schema: report for each, report in zip(migrators, reports, strict=False)}
+    own = {"schemas": by_schema} if migrators[0].schema else reports[0]
+    print_json({"layout": migrators[0].contents.layout.tool, **own, **common})
+
+
+def _move(
+    migrators: list[Migrator],
+    view: View,
+    verb: str,
+    run: Callable[[Migrator, bool], list[Outcome]],
+    conclude: Callable[[Migrator], None],
+    dry_run: bool,
+    json: bool,
+) -> None:
+    moved: list[list[Outcome]] = []
+    try:
+        # What one schema refuses is known before any is changed.
+        for migrator in migrators if len(migrators) > 1 and not dry_run else ():
+            with _naming(migrator):
+                run(migrator, True)
+        for migrator in _in_turn(migrators, json):
+            with _naming(migrator), closing(view):
+                moved.append(run(migrator, dry_run))
+            if not json:
+                _foretell(verb, moved[-1]) if dry_run else conclude(migrator)
+    except DrydockError as error:
+        if len(migrators) > 1 and not dry_run:
+            error.remedy += (
+                f"\n{len(moved)} of {count(len(migrators), 'schema')} done. The same command goes on from there."
+            )
+        if json:
+            reports: list[dict[str, object]] = [{"files": each.done} for each in migrators]
+            _print_reports(migrators, reports, dry_run=dry_run, error=error.message, remedy=error.remedy)
+        raise
+    except KeyboardInterrupt:
+        say("Interrupted. Run the same command again to go on from where the ledger stands.", console=err)
+        raise
+    if json:
+        _print_reports(migrators, [{"files": outcomes} for outcomes in moved], dry_run=dry_run)
+    if any(each.refusal for outcomes in moved for each in outcomes):
+        raise typer.Exit(1)
+
+
+def _foretell(verb: str, outcomes: list[Outcome]) -> None:
+    for each in outcomes:
+        how = f"step by step, as {each.stepwise}" if each.stepwise else "in one transaction"
+        say(text(f"would {verb}", "yellow"), f" {each.file} {how}", f"\n{each.refusal}" if each.refusal else "")
+    say(f"{count(len(outcomes), 'file')} to {verb}. Nothing was changed.")
+
+
+def _say_what_is_left(migrator: Migrator) -> None:
+    states = [each.state for each in migrator.status()]
+    left = sum(state in ("pending", "late", "applying") for state in states)
+    ahead = f" The database has {count(states.count('ahead'), 'newer file')} than the folder." * ("ahead" in states)
+    say(f"{count(left, 'file')} still pending." if left else "Up to date.", ahead)
+
+
+def _say_if_idle(migrator: Migrator) -> None:
+    if not migrator.done:
+        say("Nothing to revert.")
+
+
+def _print_states(migrator: Migrator, files: list[FileStatus], pending: int) -> None:
+    if not files:
+        say(f"{migrator.folder} has no .sql files, and none is applied.")
+        return
+    states = [text(f.state + (f.detail and f" ({f.detail})"), _STYLES.get(f.state, "red")) for f in files]
+    rows = [(f.file, state, f.applied_at, f.applied_by) for f, state in zip(files, states, strict=True)]
+    print_table(("File", "State", "When", "By"), rows)
+    say(f"{count(pending, 'file')} pending.")
+    for trouble in dict.fromkeys(each.state for each in files if each.needs_attention):
+        say(migrator.typed_out(_ADVICE[trouble]))
+
+
+@contextmanager
+def _naming(migrator: Migrator) -> Iterator[None]:
+    try:
+        yield
+    except DrydockError as error:
+        error.message = f"Schema {migrator.schema}: {error.message}" if migrator.schema else error.message
+        error.remedy = migrator.typed_out(error.remedy)
+        raise

@@ -1,0 +1,194 @@
+"""The `drydock jobs` group, and its commands that look at jobs or add one."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any
+
+import msgspec
+import typer
+
+from drydock.cli.options import Dsn, Env, Json
+from drydock.cli.output import print_json, print_table, say, text
+from drydock.cli.queue import jobs_changes
+from drydock.cli.queue.common import report, show_rows
+from drydock.cli.queue.jobs_changes import Group, Kind, Queue, Statuses, Tags, Workflow, read_statuses
+from drydock.db.errors import DecodingError, InvalidInputError
+from drydock.db.redaction import redact
+from drydock.durations import format_duration
+from drydock.queue import codec
+from drydock.queue.client import Client
+from drydock.queue.client.jobs import Attempt, JobRecord
+from drydock.queue.job import ChildResult
+
+app = typer.Typer(no_args_is_help=True, help="List, inspect, cancel, retry and prune jobs.")
+
+_STYLES = {"running": "cyan", "completed": "green", "dead": "red", "backoff": "yellow", "throttled": "yellow"}
+_LONGEST_VALUE = 2000
+
+
+@app.command("list")
+def list_jobs(
+    queue: Queue = None,
+    kind: Kind = None,
+    status: Statuses = None,
+    tag: Tags = None,
+    workflow: Workflow = None,
+    group: Group = None,
+    parent: Annotated[int | None, typer.Option(metavar="ID", help="Only this job's children.")] = None,
+    after: Annotated[int | None, typer.Option(metavar="ID", help="Go on after this id.")] = None,
+    limit: Annotated[int, typer.Option(metavar="N", min=1, help="How many to show.")] = 50,
+    as_json: Json = False,
+    dsn: Dsn = None,
+    env: Env = None,
+) -> None:
+    """List the jobs that match every filter, in id order."""
+    with Client(dsn) as client:
+        page = client.list_jobs(
+            queue=queue, kind=kind, status=read_statuses(status), tags=tag, workflow_run=workflow, group_key=group,
+            parent_id=parent, after=after, limit=limit,
+        )  # fmt: skip
+    if as_json:
+        print_json({"jobs": list(map(_fields, page.jobs)), "cursor": page.cursor})
+        return
+    show_rows(("Id", "Queue", "Kind", "Status", "Attempt", "When", "Note"), map(_row, page.jobs), "No job matches.")
+    if page.cursor:
+        say(f"For more, add: --after {page.cursor}")
+
+
+@app.command()
+def show(
+    job_id: Annotated[int, typer.Argument(metavar="ID", help="The job.")],
+    as_json: Json = False,
+    dsn: Dsn = None,
+    env: Env = None,
+) -> None:
+    """Show one job with its payload, its attempts and its children's results."""
+    with Client(dsn) as client:
+        job, attempts, children = client.get_job(job_id), client.attempts(job_id), client.child_results(job_id)
+    if job is None:
+        raise InvalidInputError(f"There is no job {job_id}.", "Finished jobs are pruned; see: drydock queue settings")
+    if as_json:
+        print_json({"job": _fields(job), "attempts": attempts, "children": list(map(_child, children))})
+        return
+    for name, found in _fields(job).items():
+        if name in ("payload", "attempt") or (
+            found is not None if name == "result" else found and name != "last_error"
+        ):
+            say(text(f"{name:<20}", "bold"), _spell(name, found))
+    if attempts:
+        say()
+        print_table(("Claim", "Started", "Took", "Worker", "Outcome", "Detail"), map(_attempt_row, attempts))
+    if children:
+        say()
+        rows = [(c.id, c.kind, c.status, _headline(c.error or _json(c.result))) for c in children]
+        print_table(("Child", "Kind", "Status", "Result"), rows)
+    if job.last_error:
+        say(text("\nLast error\n", "bold"), job.last_error)
+    if job.status in ("dead", "cancelled"):
+        say(f"\nTo run it again: drydock jobs retry {job.id}")
+
+
+@app.command()
+def enqueue(
+    kind: Annotated[str, typer.Argument(metavar="KIND", help="The kind of job, which picks its handler.")],
+    payload: Annotated[str, typer.Argument(metavar="PAYLOAD", help="JSON.")] = "{}",
+    queue: Annotated[str, typer.Option(metavar="NAME", help="The queue to put it in.")] = "default",
+    priority: Annotated[int, typer.Option(metavar="N", help="Lower runs first.")] = 0,
+    delay: Annotated[str | None, typer.Option(metavar="DURATION", help="Such as 10m.")] = None,
+    max_attempts: Annotated[
+        int | None, typer.Option(metavar="N", help="How often to try it before it is dead.")
+    ] = None,
+    tag: Annotated[list[str] | None, typer.Option(metavar="NAME", help="May be repeated.")] = None,
+    dedup_key: Annotated[str | None, typer.Option(metavar="KEY", help="Add nothing if a live job has it.")] = None,
+    group: Annotated[str | None, typer.Option(metavar="KEY", help="Run in turn with the group's other jobs.")] = None,
+    as_json: Json = False,
+    dsn: Dsn = None,
+    env: Env = None,
+) -> None:
+    """Add one job."""
+    try:
+        decoded = msgspec.json.decode(payload)
+    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+        raise InvalidInputError(f"The payload cannot be read: {error}.", """Quote it, as in '{"to": "a"}'.""") from None
+    with Client(dsn) as client:
+        added = client.enqueue(
+            kind, decoded, queue=queue, priority=priority, delay=delay, max_attempts=max_attempts, tags=tag,
+            dedup_key=dedup_key, group_key=group,
+        )  # fmt: skip
+    done = f"Enqueued job {added.id}." if added.outcome == "inserted" else f"Not added: job {added.id} has that key."
+    report(as_json, {"id": added.id, "outcome": added.outcome}, done)
+
+
+for _command in jobs_changes.COMMANDS:
+    app.command()(_command)
+
+
+def _fields(job: JobRecord) -> dict[str, Any]:
+    """A payload or result that cannot be decoded or printed stays text, under `payload_json` or `result_json`."""
+    fields = {}
+    for name, stored in msgspec.structs.asdict(job).items():
+        try:
+            found = getattr(job, name.removesuffix("_json"))
+        except DecodingError:
+            fields[name] = stored
+            continue
+        is_too_deep = name.endswith("_json") and _is_too_deep(found)
+        fields[name if is_too_deep else name.removesuffix("_json")] = stored if is_too_deep else found
+    return fields
+
+
+def _is_too_deep(found: object) -> bool:
+    level = [found]
+    for _ in range(codec.MAX_DEPTH + 1):
+        containers = [
+            item.values() if isinstance(item, dict) else item for item in level if isinstance(item, dict | list)
+        ]
+        if not containers:
+            return False
+        level = [item for container in containers for item in container]
+    return True
+
+
+def _child(child: ChildResult) -> ChildResult:
+    return msgspec.structs.replace(child, result=_json(child.result)) if _is_too_deep(child.result) else child
+
+
+def _row(job: JobRecord) -> tuple[object, ...]:
+    when = job.finished_at or (job.claimed_at if job.status == "running" else job.run_at)
+    note = job.reason or ("" if job.status == "completed" else job.last_error)
+    if job.status == "running":
+        note = f"on {job.claimed_by}" + (", told to stop" if job.cancel_requested_at else "")
+    status = text(job.status, _STYLES.get(job.status, ""))
+    return job.id, job.queue, job.kind, status, f"{job.attempt}/{job.max_attempts}", _ago(when), _headline(note)
+
+
+def _ago(moment: datetime | None) -> str:
+    if moment is None:
+        return ""
+    age = datetime.now(UTC) - moment
+    return f"{format_duration(age)} ago" if age >= timedelta(0) else f"in {format_duration(-age)}"
+
+
+def _attempt_row(attempt: Attempt) -> tuple[object, ...]:
+    took = attempt.ended_at and format_duration(attempt.ended_at - attempt.claimed_at)
+    worker = f"{attempt.claimed_by} ({attempt.claimed_function} {attempt.claimed_version})"
+    return attempt.claim_number, attempt.claimed_at, took, worker, attempt.outcome, _headline(attempt.detail)
+
+
+def _spell(name: str, found: Any) -> object:
+    if name.startswith(("payload", "result", "tags")):
+        return _cut(_json(found), _LONGEST_VALUE, " ... (--json shows all)")
+    return format_duration(found) if isinstance(found, timedelta) else found
+
+
+def _json(found: object) -> str:
+    return msgspec.json.format(msgspec.json.encode(found), indent=0).decode()
+
+
+def _headline(words: str | None) -> str:
+    return _cut((words or "").partition("\n")[0], 60, "...")
+
+
+def _cut(words: str, most: int, mark: str) -> str:
+    # Redacted first, since half of a secret would no longer be recognised.
+    words = redact(words)
+    return words if len(words) <= most else words[:most] + mark

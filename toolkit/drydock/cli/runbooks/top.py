@@ -1,0 +1,92 @@
+"""top."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import timedelta
+from typing import Annotated
+
+import psycopg
+import typer
+from rich.console import Group, RenderableType
+from rich.live import Live
+
+from drydock.cli.options import Dsn, Env, TargetName
+from drydock.cli.output import out, table, text
+from drydock.cli.views.status import NO_WORKERS, Rows, heading, overview_tables, print_overview, warnings
+from drydock.db.errors import DrydockError, InvalidInputError, translate
+from drydock.durations import format_duration, parse_duration
+from drydock.engine.journal.overview import Overview, take_overview
+from drydock.engine.journal.session import Session
+
+_SECONDS_PLOTTED = 20
+_SECONDS_AVERAGED = 5
+_BLOCKS = "·▁▂▃▄▅▆▇█"
+
+
+def top(
+    interval: Annotated[str, typer.Option(metavar="DURATION", help="The time between two looks.")] = "1s",
+    target: TargetName = "native",
+    dsn: Dsn = None,
+    env: Env = None,
+) -> None:
+    """Watch runs, fences, versions, queues and workers until Ctrl-C. Without a terminal it prints one frame."""
+    pause = parse_duration(interval).total_seconds()
+    if pause < 0.1:
+        raise InvalidInputError(f"An interval of {interval} would load the database.", "Give 100ms or more.")
+    with Session(dsn, target) as session:
+        overview, tables = _look(session)
+        if not out.is_terminal or out.is_dumb_terminal:
+            print_overview(overview, tables)
+            return
+        with suppress(KeyboardInterrupt), Live(console=out, screen=True, auto_refresh=False) as live:
+            for frame in _frames(session, overview, tables, pause):
+                live.update(frame, refresh=True)
+
+
+def _frames(session: Session, overview: Overview, tables: list[Rows], pause: float) -> Iterator[RenderableType]:
+    seen_at, trouble = time.monotonic(), ""
+    while True:
+        age = format_duration(time.monotonic() - seen_at)
+        yield _frame(overview, tables, trouble and f"{trouble} Trying again; what is shown is {age} old.")
+        time.sleep(pause)
+        try:
+            if trouble:
+                session.reconnect()
+            overview, tables = _look(session)
+            seen_at, trouble = time.monotonic(), ""
+        except (psycopg.Error, DrydockError) as error:
+            trouble = (translate(error) if isinstance(error, psycopg.Error) else error).message
+
+
+def _look(session: Session) -> tuple[Overview, list[Rows]]:
+    overview = take_overview(session)
+    second = timedelta(seconds=1)
+    with session.reading():
+        claims = session.target.claims(overview.at - _SECONDS_PLOTTED * second, overview.at, second)
+    return overview, overview_tables(overview, _claim_rates(claims))
+
+
+def _claim_rates(claims: list[tuple[str, str, int, int]]) -> Rows:
+    by_version: dict[tuple[str, str], Counter[int]] = {}
+    for function, version, second, number in sorted(claims):
+        by_version.setdefault((function, version), Counter())[second] = number
+    peak = max((number for *_, number in claims), default=1)
+    headers = ("Function", "Version", "Claims/s", f"Last {_SECONDS_PLOTTED}s")
+    rows: Rows = headers, []
+    for key, counts in by_version.items():
+        each = [counts[second] for second in range(_SECONDS_PLOTTED)]
+        plot = "".join(_BLOCKS[-(-number * (len(_BLOCKS) - 1) // peak)] for number in each)
+        rows[1].append((*key, f"{sum(each[-_SECONDS_AVERAGED:]) / _SECONDS_AVERAGED:,.1f}", text(plot, "cyan")))
+    return rows
+
+
+def _frame(overview: Overview, tables: list[Rows], trouble: str) -> RenderableType:
+    parts: list[RenderableType] = [text(f"{heading(overview)}. Ctrl-C quits.", "dim")]
+    parts += [text(trouble, "bold red")] if trouble else []
+    parts += [text(warning, "yellow") for warning in warnings(overview)]
+    parts += [] if overview.functions else [text(NO_WORKERS)]
+    for headers, rows in tables:
+        parts += [text(""), table(headers, rows[: out.height])]
+    return Group(*parts)

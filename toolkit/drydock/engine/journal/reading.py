@@ -1,0 +1,192 @@
+"""Reads the journal."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, Literal, TypeVar
+
+from psycopg.rows import class_row
+
+from drydock.db.connect import Connection
+from drydock.db.errors import InvalidInputError
+from drydock.targets.model import Field, Setting, Value
+from drydock.wording import listing
+
+T = TypeVar("T")
+StepStatus = Literal["pending", "started", "failed", "done", "skipped", "undone", "not undone"]
+
+
+@dataclass(frozen=True)
+class Run:
+    id: int
+    runbook: str
+    target: str
+    params: dict[str, Any]
+    status: Literal["running", "stopped", "abandoned", "aborting", "succeeded", "aborted"]
+    """`abandoned` is `running` with an executor that has gone silent."""
+    subjects: list[str]
+    step: str | None
+    """The first step that is not finished, while the run is open."""
+    started_by: str
+    started_at: datetime
+    finished_at: datetime | None
+    executor: str | None
+    """Who is executing it now, if anyone."""
+
+    @property
+    def is_open(self) -> bool:
+        return self.finished_at is None
+
+    @property
+    def next_commands(self) -> str:
+        """For an open run that nobody is executing."""
+        resume = "" if self.status == "aborting" else f"Finish it with: drydock resume {self.id}\n"
+        return f"{resume}Undo it with: drydock abort {self.id}"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """What it takes to plan a run again."""
+
+    origin: str
+    digest: str
+    sources: dict[str, str]
+    params: dict[str, Any]
+    withheld: list[str]
+    folder: str
+
+
+@dataclass(frozen=True)
+class StepRecord:
+    id: str
+    action: str
+    description: str
+    status: StepStatus
+    started_at: datetime | None
+    finished_at: datetime | None
+    summary: str
+    output: dict[str, Any]
+    memo: dict[str, Any]
+
+    @property
+    def is_finished(self) -> bool:
+        return self.status in ("done", "skipped")
+
+
+@dataclass(frozen=True)
+class Recorded:
+    field: Field
+    name: str
+    version: str
+    recorded_by: str
+    original: Value
+    latest: Value
+    """As the run last left it."""
+    revision: str
+    released: bool
+
+    @property
+    def setting(self) -> Setting:
+        return Setting(self.field, self.name, self.version)
+
+    @property
+    def is_changed(self) -> bool:
+        """Whether the run has changed it and has yet to put it back."""
+        return self.latest != self.original and not self.released
+
+
+@dataclass(frozen=True)
+class JournalEvent:
+    at: datetime
+    actor: str
+    step_id: str | None
+    kind: str
+    message: str
+    data: dict[str, Any]
+    """For kind `changed`: field, name, version, before and after."""
+
+
+@dataclass(frozen=True)
+class Report:
+    run: Run
+    steps: list[StepRecord]
+    settings: list[Recorded]
+    events: list[JournalEvent]
+
+
+_RUNS = """
+    select id, runbook, target, params,
+        case when status = 'running' and not executing then 'abandoned' else status end as status,
+        array(select subject from drydock_ops.held_subjects where run_id = runs.id order by subject) as subjects,
+        (select steps.id from drydock_ops.steps
+         where run_id = runs.id and runs.finished_at is null and steps.status in ('pending', 'started', 'failed')
+         order by position limit 1) as step,
+        started_by, started_at, finished_at, case when executing then executor end as executor
+    from drydock_ops.runs, lateral (select coalesce(lease_expires_at > clock_timestamp(), false) as executing) as lease
+    where (%(id)s::numeric is null or id = %(id)s) and (not %(only_open)s or finished_at is null)
+    order by id desc
+    limit %(limit)s
+"""
+
+
+class History:
+    def __init__(self, conn: Connection) -> None:
+        self._conn = conn
+
+    def runs(self, *, only_open: bool = False, limit: int | None = None) -> list[Run]:
+        """Newest first."""
+        return self._select(Run, _RUNS, {"id": None, "only_open": only_open, "limit": limit})
+
+    def run(self, run_id: int) -> Run:
+        found = self._select(Run, _RUNS, {"id": run_id, "only_open": False, "limit": 1})
+        if not found:
+            raise InvalidInputError(
+                f"This database has no run {run_id}.",
+                "List them with: drydock runs\nA failover or a restore can lose a run, and its fence with it.",
+            )
+        return found[0]
+
+    def open_run(self, run_id: int | None) -> Run:
+        """That run, or else the only open one."""
+        if run_id is not None:
+            run = self.run(run_id)
+            if not run.is_open:
+                raise InvalidInputError(
+                    f"Run {run_id} is over ({run.status}), so nothing was changed.", f"See: drydock report {run_id}"
+                )
+            return run
+        runs = self.runs(only_open=True)
+        if not runs:
+            raise InvalidInputError("No run is open, so nothing was changed.", "See past runs with: drydock runs")
+        if len(runs) > 1:
+            each = listing(f"{run.id} ({run.runbook}: {listing(run.subjects)})" for run in runs)
+            raise InvalidInputError(f"Several runs are open: {each}.", "Give the run's number.")
+        return runs[0]
+
+    def recipe(self, run_id: int) -> Recipe:
+        query = "select origin, digest, sources, params, withheld, folder from drydock_ops.runs where id = %s"
+        return self._select(Recipe, query, [run_id])[0]
+
+    def steps(self, run_id: int) -> list[StepRecord]:
+        query = """
+            select id, action, description, status, started_at, finished_at, summary, output, memo
+            from drydock_ops.steps where run_id = %s order by position
+        """
+        return self._select(StepRecord, query, [run_id])
+
+    def settings(self, run_id: int) -> list[Recorded]:
+        query = """
+            select field, name, version, recorded_by, original, latest, revision, released
+            from drydock_ops.recorded_settings where run_id = %s order by name, version, field
+        """
+        return self._select(Recorded, query, [run_id])
+
+    def events(self, run_id: int) -> list[JournalEvent]:
+        query = "select at, actor, step_id, kind, message, data from drydock_ops.events where run_id = %s order by id"
+        return self._select(JournalEvent, query, [run_id])
+
+    def report(self, run_id: int) -> Report:
+        return Report(self.run(run_id), self.steps(run_id), self.settings(run_id), self.events(run_id))
+
+    def _select(self, record: type[T], query: str, params: Any) -> list[T]:
+        with self._conn.cursor(row_factory=class_row(record)) as cursor:
+            return cursor.execute(query, params).fetchall()

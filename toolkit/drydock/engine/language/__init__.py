@@ -1,0 +1,1 @@
+"""The runbook language: its YAML, values, expressions, and SQL and shell text."""

@@ -1,0 +1,150 @@
+"""The project file, drydock.yaml: a connection, parameter defaults and commands' variables for each environment."""
+
+import os
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from drydock.db.dsn import read_dsn
+from drydock.db.errors import ConfigurationError
+from drydock.db.redaction import register_secret
+from drydock.engine.language.document import Block, Node, parse_document, read_text
+from drydock.engine.language.problems import Problem, RunbookError
+from drydock.migrate import PLAIN_VARIABLE, SECRET_VARIABLE
+from drydock.wording import suggest
+
+FILE_NAMES = ("drydock.yaml", "drydock.yml")
+_CONNECTION_KEYS = ("dsn", "dsn_env", "target")
+_VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_REFERENCE = re.compile(rf"\$({_VARIABLE.pattern})|\$\{{({_VARIABLE.pattern})\}}")
+_SECRET = re.compile(r"(PASSWORD|SECRET|TOKEN|KEY)$", re.IGNORECASE)
+_SHORTEST_SECRET = 6
+
+
+@dataclass(frozen=True)
+class CommandEnvironment:
+    """What a run's commands get beside the variables of the shell."""
+
+    name: str | None = None
+    variables: Mapping[str, str | None] = field(default_factory=dict, repr=False)
+    """None removes a variable, and ${NAME} stands for the value of another."""
+    other_connections: Collection[str] = ()
+    """The variables that hold other environments' connections."""
+
+    def values(self, dsn: str) -> dict[str, str | None]:
+        known = os.environ | {"DRYDOCK_DSN": dsn}
+        values = dict(self.variables)
+        for name, value in self.variables.items():
+            if reference := _REFERENCE.fullmatch(value or ""):
+                if (source := reference[1] or reference[2]) not in known:
+                    message = f"The environment {self.name} takes {name} from {source}, which is not set."
+                    raise ConfigurationError(message, f"Export {source}.")
+                values[name] = known[source]
+            # To mask a word such as "test" wherever it occurs would only give it away.
+            if _SECRET.search(name) and len(secret := values[name] or "") >= _SHORTEST_SECRET:
+                register_secret(secret)
+        return values
+
+
+@dataclass(frozen=True)
+class Environment:
+    commands: CommandEnvironment
+    connection: Mapping[str, str] = field(repr=False)
+    """Its `dsn` or its `dsn_env`."""
+    target: str | None
+    params: dict[str, Node]
+    """Defaults for whichever runbook has a parameter of that name."""
+    placeholders: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """Those of migration files, as the variables from which a Migrator takes them."""
+
+    @property
+    def dsn(self) -> str:
+        name, variable = self.commands.name, self.connection.get("dsn_env")
+        dsn = os.environ.get(variable, "") if variable else self.connection.get("dsn", "")
+        if not dsn.strip():
+            remedy = f"Export {variable}." if variable else "Fill in its dsn."
+            raise ConfigurationError(f"The environment {name} has no connection.", remedy)
+        return read_dsn(dsn, variable or f"The dsn of the environment {name}")
+
+
+def find_project_file(start: Path) -> Path | None:
+    """The nearest, in this folder or one above."""
+    for folder in (start, *start.parents):
+        found = [folder / name for name in FILE_NAMES if (folder / name).is_file()]
+        if len(found) > 1 and not found[0].samefile(found[1]):
+            raise ConfigurationError(f"{folder} has both {' and '.join(FILE_NAMES)}.", "Keep one of them.")
+        if found:
+            return found[0]
+    return None
+
+
+def load_environment(name: str, start: Path | None = None) -> Environment:
+    if not (path := find_project_file(start or Path.cwd())):
+        raise ConfigurationError(f"--env {name} needs a {FILE_NAMES[0]}, here or in a folder above.", "Or use --dsn.")
+    problems: list[Problem] = []
+    top = parse_document(read_text(path), str(path), problems)
+    problems += _unknown_keys(top, ("params", "placeholders", "environments"))
+    environments = _mapping(top, "environments", problems)
+    chosen = _mapping(environments, name, problems)
+    problems += _unknown_keys(chosen, (*_CONNECTION_KEYS, "params", "placeholders", "env"))
+    params = {**_mapping(top, "params", problems), **_mapping(chosen, "params", problems)}
+    variables = _variables(_mapping(chosen, "env", problems), problems)
+    placeholders = _placeholders([_mapping(each, "placeholders", problems) for each in (top, chosen)], problems)
+    texts = {key: value for key in _CONNECTION_KEYS if isinstance(value := chosen.get(key), str)}
+    if name in environments and ("dsn" in texts) == ("dsn_env" in texts):
+        # Falling back on the shell's own setting could send a staging run to production.
+        message = f"The environment {name} needs exactly one of dsn and dsn_env."
+        problems.append(environments.place_of(name).problem(message, "dsn_env names a variable that holds it."))
+    if problems:
+        raise RunbookError(problems)
+    if name not in environments:
+        raise ConfigurationError(f"{path} has no environment {name}.", suggest(name, environments, "environment"))
+    others = [str(each["dsn_env"]) for each in environments.values() if isinstance(each, Block) and "dsn_env" in each]
+    return Environment(CommandEnvironment(name, variables, others), texts, texts.get("target"), params, placeholders)
+
+
+def _placeholders(blocks: list[Block], problems: list[Problem]) -> dict[str, str]:
+    """A later block wins."""
+    variables = {}
+    for block in blocks:
+        for name, value in block.items():
+            prefix = PLAIN_VARIABLE
+            if isinstance(value, Block) and list(value) == ["secret_env"]:
+                prefix, value = SECRET_VARIABLE, value["secret_env"]
+            if isinstance(value, str) and "=" not in name and "\x00" not in name + value:
+                variables[name.lower()] = (prefix + name.lower(), value)
+            else:
+                remedy = "Write name: text, with quotes if it is empty, or name: {secret_env: VARIABLE}."
+                problems.append(block.place_of(name).problem(f"The placeholder {name} cannot be read.", remedy))
+    return dict(variables.values())
+
+
+def _variables(block: Block, problems: list[Problem]) -> dict[str, str | None]:
+    variables: dict[str, str | None] = {}
+    for name, value in block.items():
+        place = block.place_of(name)
+        if not _VARIABLE.fullmatch(name):
+            problems.append(place.problem("A key of env is no variable's name.", "Write it as NAME: value."))
+        elif name in ("DRYDOCK_DSN", "DRYDOCK_RUN", "DRYDOCK_STEP"):
+            problems.append(place.problem(f"Commands get {name} from the run itself.", "Leave it out."))
+        elif value is None or (isinstance(value, str) and "\x00" not in value):
+            variables[name] = value
+        else:
+            problems.append(place.problem(f"The value of {name} is not plain text.", "Put quotes around it."))
+    return variables
+
+
+def _mapping(parent: Block, key: str, problems: list[Problem]) -> Block:
+    node = parent.get(key)
+    if node is not None and not isinstance(node, Block):
+        problems.append(parent.place_of(key).problem(f"{key} must be a mapping.", "Indent name: value lines under it."))
+    return node if isinstance(node, Block) else Block(parent.place_of(key))
+
+
+def _unknown_keys(block: Block, known: Collection[str]) -> list[Problem]:
+    return [
+        block.place_of(key).problem(f"Unknown key {key}.", suggest(key, known, "key"))
+        for key in block
+        if key not in known
+    ]

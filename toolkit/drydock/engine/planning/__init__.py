@@ -1,0 +1,1 @@
+"""Loads a runbook, and finds what is wrong with it before anything is touched."""

@@ -1,0 +1,105 @@
+"""Looks at the live database before a run, changes nothing, and refuses what cannot work."""
+
+import shlex
+
+from drydock.db.errors import DrydockError, InvalidInputError
+from drydock.engine.actions.base import Checking, Role
+from drydock.engine.actions.workers import Deprecate
+from drydock.engine.journal.session import Session
+from drydock.engine.journal.subjects import require_free
+from drydock.engine.planning.plan import Plan, PlannedStep
+from drydock.engine.planning.renewal import command_param, commands_after
+from drydock.engine.steps.context import Context
+from drydock.engine.steps.operator import Preview, PreviewedStep
+from drydock.targets.model import Feature
+from drydock.wording import listing
+
+
+class PreflightError(DrydockError):
+    """A check that the runbook asks for did not pass."""
+
+
+def missing_feature(step_id: str, target: str, feature: Feature) -> InvalidInputError:
+    return InvalidInputError(
+        f"Step {step_id} cannot be done on {target}, which has no {feature}.",
+        "Nothing was changed. Use a runbook without that step.",
+    )
+
+
+def run_preflight(session: Session, plan: Plan) -> Preview:
+    with session.reading():
+        ctx = Context(session)
+        require_free(session.conn, ctx.target.name, plan.subjects())
+        warnings = []
+        for step, action in plan.known_actions():
+            for feature in sorted(action.needs() - ctx.target.features):
+                raise missing_feature(step.id, ctx.target.name, feature)
+            warnings += action.preflight(ctx)
+        warnings += _review_fences(ctx, plan)
+        _require_renewal(ctx, plan)
+        for step in plan.preflight:
+            warnings += _run_check(ctx, step)
+        steps = tuple(PreviewedStep(s.id, s.describe(), s.step.why, _state_now(ctx, s)) for s in plan.steps)
+    runbook = plan.runbook
+    return Preview(
+        "run", runbook.name, runbook.summary, session.database, ctx.target.name, steps, tuple(dict.fromkeys(warnings))
+    )
+
+
+def _review_fences(ctx: Context, plan: Plan) -> list[str]:
+    actions = [action for _, action in plan.known_actions()]
+    writes = [each for action in actions for each in action.writes().items()]
+    fenced = sorted({setting.name for setting, value in writes if setting.field == "enabled" and not value})
+    deploys = any(step.action_type.role is Role.DEPLOY for step in plan.steps if not step.ruled_out)
+    return ctx.target.review_fence(fenced, deploys=deploys) if fenced else []
+
+
+def _require_renewal(ctx: Context, plan: Plan) -> None:
+    """A runbook that says it leaves changes may mean to leave no worker."""
+    names = [
+        name
+        for step, action in plan.known_actions()
+        if isinstance(action, Deprecate) and not commands_after(step.id, plan.steps)
+        for name in action.function
+    ]
+    if not names or plan.runbook.leaves_changes or not ctx.target.after_deprecation(names):
+        return
+    enabled = {function.name for function in ctx.target.functions() if function.enabled}
+    live = sorted(enabled & {worker.function for worker in ctx.target.workers(names) if worker.state != "deprecated"})
+    if not (renewal := ctx.target.after_deprecation(live)):
+        return
+    if param := command_param(plan.runbook):
+        remedy = (
+            f"Add: -p {param}={shlex.quote(renewal.command)}\n"
+            f"Or, if your host starts a new instance for each request: -p {param}=true"
+        )
+    else:
+        remedy = f"After the drain, add a shell step that runs: {renewal.command}"
+    raise InvalidInputError(
+        f"This run would leave {listing(live)} with no worker. {renewal.why}.", f"Nothing was changed. {remedy}"
+    )
+
+
+def _run_check(ctx: Context, step: PlannedStep) -> list[str]:
+    if step.ruled_out:
+        return []
+    action = step.bind(None)
+    assert isinstance(action, Checking)
+    if lacking := sorted(action.needs() - ctx.target.features):
+        return [f"The check {step.id} is not applicable: {ctx.target.name} has no {lacking[0]}."]
+    warnings = action.preflight(ctx)
+    check = action.check(ctx)
+    if check.passed:
+        return warnings
+    finding = "\n  ".join((check.summary, *check.details))
+    if step.step.on_failure == "warn":
+        return [*warnings, finding]
+    raise PreflightError(
+        f"The preflight check {step.id} did not pass. {finding}", f"Nothing was changed. {step.step.if_wrong}".strip()
+    )
+
+
+def _state_now(ctx: Context, step: PlannedStep) -> str:
+    if step.ruled_out:
+        return "skipped: its condition is false"
+    return step.action.preview(ctx) if step.action else ""
