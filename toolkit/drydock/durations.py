@@ -37,3 +37,9 @@ def format_duration(duration: timedelta | float) -> str:
             smaller = rest // int(_SECONDS_PER_UNIT[small])
             return f"{count}{large}{smaller}{small}" if smaller else f"{count}{large}"
     return f"{whole}s"
+
+
+def spell_duration(duration: timedelta) -> str:
+    """Exactly, and as briefly as that allows."""
+    short = format_duration(duration)
+    return short if parse_duration(short) == duration else f"{duration.total_seconds():f}".rstrip("0").rstrip(".") + "s"

@@ -223,7 +223,7 @@ def _require_full_effect(
 def _has_command(step: PlannedStep, *, only: str | None = None) -> bool:
     """A step's optional command that the parameters leave empty is none."""
     return not step.ruled_out and any(
-        getattr(step.action, argument.attribute) if step.action else step.step.arguments.get(name)
+        step.action.argument(name) if step.action else step.step.arguments.get(name)
         for name, argument in arguments_of(step.action_type).items()
         if argument.kind == "command" and only in (None, name)
     )

@@ -3,6 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from drydock.db.redaction import redact
@@ -13,7 +14,9 @@ from drydock.engine.language.params import convert
 from drydock.engine.language.values import as_text
 from drydock.engine.planning.plan import PlannedStep
 from drydock.render.markup import HTML, MARKDOWN
+from drydock.render.plain import Block, PlainStep
 from drydock.render.psql.script import Script, Section
+from drydock.render.psql.terms import InexpressibleError
 from drydock.targets.registry import DEFAULT_TARGET
 
 _ON_FAILURE = {"warn": "The run goes on, with a warning.", "abort": "The run is undone by itself."}
@@ -40,10 +43,16 @@ class StepView:
         return "command" if issubclass(action, Shell) else "check" if issubclass(action, Checking) else "change"
 
     @property
+    def by_hand(self) -> dict[str, list[Block]]:
+        return {target: _blocks(section) for target, section in self.by_target.items()}
+
+    @property
     def facts(self) -> Iterator[tuple[str, str]]:
         step, action = self.planned.step, _action(self.section)
-        conditions = (each.template for each in self.section.step.planned.conditions)
-        sources = (getattr(piece, "source", piece) for template in conditions for piece in template.pieces)
+        conditions = (each.template for each in self.section.at.step.planned.conditions)
+        sources = (
+            piece if isinstance(piece, str) else piece.source for template in conditions for piece in template.pieces
+        )
         facts = {
             "Only if": " and ".join(map(str, sources)),
             "Check": action.describe_check() if action else "",
@@ -74,10 +83,31 @@ def _page(template: str, scripts: Sequence[Script], reference: str) -> str:
         slug=slug(runbook.name),
         scripts=scripts,
         commands={script.target.name: _command(runbook, script, reference) for script in scripts},
+        preconditions={script.target.name: _preconditions(script) for script in scripts},
         checks=_views({script.target.name: script.checks for script in scripts}),
         steps=steps,
         diagram=HTML.get_template("diagram.html.j2").render(steps=steps),
     )
+
+
+def _blocks(section: Section) -> list[Block]:
+    at = section.at
+    if at.step.planned.ruled_out:
+        return [Block("Skipped: its condition is false.")]
+    if at.lacks:
+        return [Block(f"Not applicable: {at.target.name} has no {at.lacks}.")]
+    try:
+        return PlainStep(at).blocks()
+    except InexpressibleError as error:
+        return [Block(f"This step cannot be shown as plain SQL: {error.message}.")]
+
+
+def _preconditions(script: Script) -> list[Block]:
+    blocks: list[Block] = []
+    for at in (each.at for each in (*script.steps, *script.checks) if not each.at.step.planned.ruled_out):
+        with suppress(InexpressibleError):
+            blocks += [] if at.lacks else PlainStep(at).preconditions()
+    return [block for block in dict.fromkeys(blocks) if redact(block.code) == block.code]
 
 
 def _views(sections: dict[str, list[Section]]) -> list[StepView]:
@@ -95,7 +125,7 @@ def _views(sections: dict[str, list[Section]]) -> list[StepView]:
 
 
 def _action(section: Section) -> Action | None:
-    return None if section.step.planned.ruled_out else section.step.action
+    return None if section.at.step.planned.ruled_out else section.at.step.action
 
 
 def _command(runbook: Runbook, script: Script, reference: str) -> str:

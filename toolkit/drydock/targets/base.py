@@ -6,9 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import Any, ClassVar
 
+from psycopg.rows import dict_row
+
 from drydock.db.connect import Connection
-from drydock.db.errors import InvalidInputError
+from drydock.db.errors import DrydockError, InvalidInputError
 from drydock.durations import format_duration
+from drydock.targets.findings import Row, fill, judge
 from drydock.targets.model import (
     Check,
     Feature,
@@ -23,7 +26,11 @@ from drydock.targets.model import (
     Version,
     Worker,
 )
-from drydock.wording import count, suggest
+from drydock.targets.queries import DEFAULTS, Binding, MissingRelationError, Queries, Query, Values
+from drydock.targets.relations import relation_from_methods
+from drydock.wording import count
+
+DEFAULT_TARGET = "native"
 
 Deprecation = dict[str, Any]
 """What `deprecate` leaves for `drained`, as JSON for the journal. `workers` lists the workers' ids."""
@@ -33,17 +40,35 @@ class Target(ABC):
     """Works on the caller's connection and never commits, so a change and its journal entry commit together.
 
     Sequence arguments are never empty unless a method says so. Methods that only look must work in a read-only
-    transaction.
+    transaction. What a target does not supply is unknown, and so does not pass.
     """
 
     name: ClassVar[str]
-    features: ClassVar[frozenset[Feature]]
+    features: ClassVar[frozenset[Feature]] = frozenset()
     install_command: ClassVar[str]
     fence_effect: ClassVar[str] = ""
     """What disabling a function does, where that is less than stopping every claim."""
+    queries: ClassVar[Queries] = Queries()
+    """Its named SQL, if it is a `SqlTarget`."""
+
+    def __init_subclass__(cls) -> None:
+        cls.features = cls.features | cls.implied_features()
 
     def __init__(self, conn: Connection) -> None:
         self.conn = conn
+
+    @classmethod
+    def implied_features(cls) -> frozenset[Feature]:
+        own = {
+            Feature.FENCING: cls.write is not Target.write,
+            Feature.DEPRECATING: cls.deprecate is not Target.deprecate,
+        }
+        return frozenset(feature for feature in own if own[feature])
+
+    @classmethod
+    def traits(cls) -> Values:
+        """What any query can ask about the target."""
+        return {"labelled": Feature.VERSIONS in cls.features, "pausable": Feature.PAUSING in cls.features}
 
     @classmethod
     def is_present(cls, conn: Connection) -> bool:
@@ -54,14 +79,14 @@ class Target(ABC):
     def require_installed(self) -> None:
         """Raise IncompatibleSchemaError unless the queue system is there, in a supported version."""
 
-    @abstractmethod
-    def functions(self) -> list[Function]: ...
+    def functions(self) -> list[Function]:
+        return []
 
-    @abstractmethod
-    def workers(self, functions: Sequence[str] | None = None) -> list[Worker]: ...
+    def workers(self, functions: Sequence[str] | None = None) -> list[Worker]:
+        return []
 
-    @abstractmethod
-    def queues(self) -> list[Queue]: ...
+    def queues(self) -> list[Queue]:
+        return []
 
     def versions(self, functions: Sequence[str] | None = None) -> list[Version]:
         """Every label that the functions have had. Empty without Feature.VERSIONS."""
@@ -75,16 +100,13 @@ class Target(ABC):
         """What `status` reports as a fault."""
         return []
 
-    def queue_names(self) -> list[str]:
-        return [queue.name for queue in self.queues()]
-
-    @abstractmethod
     def read(self, settings: Sequence[Setting], *, lock: bool = False) -> dict[Setting, Reading]:
         """All in one snapshot. With `lock`, nobody else can change them until the transaction ends."""
+        raise self.lacks(Feature.FENCING)
 
-    @abstractmethod
     def write(self, values: Mapping[Setting, Value], actor: str, reason: str) -> None:
         """Once the transaction commits, no claim that the new values forbid may commit, but see `fence_effect`."""
+        raise self.lacks(Feature.FENCING)
 
     def review_fence(self, functions: Sequence[str], *, deploys: bool) -> list[str]:
         """In preflight: raise InvalidInputError to refuse a run that fences these functions, or return warnings."""
@@ -105,49 +127,35 @@ class Target(ABC):
         """Where new workers do not come by themselves. Preflight then refuses a run that has no command for it."""
         return None
 
-    @abstractmethod
     def deprecate(self, functions: Sequence[str], *, only: str | None = None, spare: str | None = None) -> Deprecation:
         """Tell the present workers to finish and exit: all, `only` one version's, or all but the one to `spare`."""
+        raise self.lacks(Feature.DEPRECATING)
 
-    @abstractmethod
     def drained(self, functions: Sequence[str], deprecations: Sequence[Deprecation]) -> Check:
         """Whether no handler is running. Of a function that is not fenced, only deprecated workers count, if any."""
+        return Check(Verdict.UNKNOWN, f"The target {self.name} cannot tell which jobs are running.", final=True)
 
     def queues_drained(self, queues: Sequence[str]) -> Check:
         """Whether no job of these queues is running. Needs Feature.PAUSING."""
-        raise NotImplementedError
+        return Check(Verdict.UNKNOWN, f"The target {self.name} cannot tell which jobs are running.", final=True)
 
     def assist_drain(self, functions: Sequence[str], queues: Sequence[str]) -> None:  # noqa: B027
         """Called before each look at a drain, to do what the stopped workers no longer can. Either may be empty."""
 
-    @abstractmethod
     def confirmed(self, function: str, version: str | None, heard_since: datetime) -> Check:
         """Whether the function has a live worker of the new code that was heard from since then."""
+        return Check(Verdict.UNKNOWN, f"The target {self.name} cannot tell which workers are up.", final=True)
 
     def expand_functions(self, names: Iterable[str]) -> list[str]:
         """The functions that an operator means by these names."""
         return list(names)
 
     def how_to_enable(self, function: str) -> str:
-        target = "" if self.name == "native" else f" --target {self.name}"
+        target = "" if self.name == DEFAULT_TARGET else f" --target {self.name}"
         return f"drydock function enable {shlex.quote(function)}{target}"
 
     def require_functions(self, names: Iterable[str]) -> None:
-        wanted = list(names)
-        known = [function.name for function in self.functions()] if wanted else []
-        for name in wanted:
-            if name not in known:
-                remedy = suggest(name, known, "function") if known else "A function exists once a worker has started."
-                raise InvalidInputError(f"There is no worker function named {name}.", remedy)
-
-    def require_label(self, version: str) -> None:  # noqa: B027
-        """Refuse a label that no worker could report."""
-
-    def require_queues(self, names: Iterable[str]) -> None:
-        known = self.queue_names()
-        for name in names:
-            if name not in known:
-                raise InvalidInputError(f"There is no queue named {name}.", suggest(name, known, "queue"))
+        self.require(DEFAULTS["functions_exist"], {"function": list(names)})
 
     def diagnose(self, functions: Sequence[str]) -> list[str]:
         """Lines that help an operator see why workers did not drain or did not come back."""
@@ -156,3 +164,38 @@ class Target(ABC):
             f"last heard {format_duration(worker.heartbeat_age)} ago, {count(worker.running, 'job')} running"
             for worker in self.workers(functions)
         ]
+
+    def lacks(self, feature: Feature) -> InvalidInputError:
+        return InvalidInputError(f"The target {self.name} has no {feature}.", "Nothing was changed.")
+
+    def query(self, name: str) -> Query | None:
+        """The target's own SQL of that name."""
+        return relation_from_methods(self, name)
+
+    def rows(self, query: Query, values: Values) -> list[Row]:
+        return self._run(query, values)[1]
+
+    def ask(self, query: Query, values: Values) -> Check:
+        return judge(*self._run(query, values))
+
+    def warnings(self, query: Query, values: Values) -> list[str]:
+        words, rows = self._run(query, values)
+        check = judge(words, rows)
+        return [] if check.passed else ["\n  ".join((check.summary, *check.details))]
+
+    def require(self, query: Query, values: Values) -> None:
+        """Refuse, unless the check passes."""
+        words, rows = self._run(query, values)
+        if not (check := judge(words, rows)).passed:
+            error = InvalidInputError if words.get("exit") == "2" else DrydockError
+            raise error("\n  ".join((check.summary, *check.details)), fill(words.get("remedy", ""), rows[0]))
+
+    def _run(self, query: Query, values: Values) -> tuple[Mapping[str, str], list[Row]]:
+        try:
+            binding = Binding(query, {**self.traits(), **values}, self.query)
+        except MissingRelationError as error:
+            raise InvalidInputError(f"The target {self.name} has no SQL named {error}.") from None
+        with self.conn.cursor(row_factory=dict_row) as cursor:
+            for statement in binding.statements():
+                cursor.execute(statement.encode())
+            return binding.words, cursor.fetchall() if binding.condition and cursor.description else []

@@ -16,10 +16,16 @@ Field = Literal["enabled", "retired", "share", "paused"]
 class Feature(StrEnum):
     """What a target may lack. The value completes "this target has no ..."."""
 
+    FENCING = "way to fence a function"
+    DEPRECATING = "way to tell workers to exit"
     VERSIONS = "version labels"
     PAUSING = "way to pause a queue"
     CLAIM_SHARES = "way to share claims between versions"
-    JOB_OPERATIONS = "operations on single jobs"
+    BACKLOG = "account of which worker can run which job"
+    DEAD_JOBS = "way to replay dead jobs"
+    MOVING = "way to move jobs between queues"
+    RESCUING = "way to take jobs back from workers"
+    SHARDS = "shards"
 
 
 class SampleData(Enum):
@@ -80,8 +86,8 @@ class Check:
         doubts = {name for check in shown for name in check.doubts} if all(check.doubts for check in shown) else ()
         return cls(
             min((check.verdict for check in shown), key=order.index),
-            " ".join(check.summary for check in shown),
-            tuple(line for check in shown for line in check.details),
+            " ".join(dict.fromkeys(check.summary for check in shown if check.summary)),
+            tuple(dict.fromkeys(line for check in shown for line in check.details)),
             sum(remaining) if remaining else None,
             any(check.final for check in shown),
             tuple(sorted(doubts)),

@@ -4,10 +4,9 @@ from importlib.metadata import entry_points
 
 from drydock.db.connect import Connection
 from drydock.db.errors import InvalidInputError
+from drydock.targets.base import DEFAULT_TARGET as DEFAULT_TARGET
 from drydock.targets.base import Target
 from drydock.wording import suggest
-
-DEFAULT_TARGET = "native"
 
 
 def find_target(name: str) -> type[Target]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from drydock.engine.actions.base import Action
+from drydock.engine.actions.statements import Question, Statements
 from drydock.engine.steps.context import Result, StepContext, StepFailure
 
 
@@ -12,6 +13,7 @@ class Approve(Action):
     """Asks the operator, and journals who agreed. Without a terminal it needs `--yes`. Results: `by`."""
 
     question: Annotated[str, "What to ask."]
+    statements = Statements(language=Question())
 
     def describe(self) -> str:
         return f"Ask: {self.question}"

@@ -1,25 +1,28 @@
 """The kinds of action. Subclass one as a frozen, keyword-only dataclass whose fields are its arguments."""
 
 import shlex
-import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from enum import Enum, auto
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
+from drydock.db.errors import InvalidInputError
 from drydock.durations import format_duration
+from drydock.engine.actions.statements import Statements
+from drydock.engine.language.arguments import arguments_of
+from drydock.engine.language.values import listed
 from drydock.engine.steps.context import Context, Result, StepContext, StepFailure, Undone
+from drydock.polling import looks
 from drydock.targets.model import Check, Feature, SampleData, Setting, Value, Verdict
-
-_FIRST_PAUSE = 0.01
-_LONGEST_REST = 5.0
 
 
 class Role(Enum):
-    """The part that an action plays in a rollout, for lint and for rehearsals."""
+    """The part that an action plays in a rollout, for lint, later steps and rehearsals."""
 
+    RECORD = auto()
+    MIGRATE = auto()
     DEPRECATE = auto()
     DRAIN = auto()
     DEPLOY = auto()
@@ -38,12 +41,22 @@ class Action(ABC):
     """The class's docstring is its entry in the reference."""
 
     role: ClassVar[Role | None] = None
+    statements: ClassVar[Statements | None] = None
+    """What pages and psql scripts print for it, unless it has a template."""
+    holds: ClassVar[tuple[tuple[str, str], ...]] = ()
+    """What the run must hold for it: a noun, and the argument that has the names."""
+    one_of: ClassVar[tuple[str, ...]] = ()
+    """Arguments of which it needs at least one."""
     sample_data: ClassVar[frozenset[SampleData]] = frozenset()
     """What a rehearsal must provide, for it to have something to do."""
     relies_on_fence: ClassVar[bool] = False
     """Whether the fences and drains before it are checked again just before it starts."""
     changeable: ClassVar[frozenset[str]] = frozenset()
     """The arguments, beside its time limits, that `resume` may change once the step has remembered some progress."""
+
+    def __init_subclass__(cls) -> None:
+        if cls.role is Role.DRAIN and not issubclass(cls, Checking):
+            raise InvalidInputError(f"{cls.__name__} is a drain, so it must be a Checking that can be asked again.")
 
     @abstractmethod
     def describe(self) -> str:
@@ -63,7 +76,11 @@ class Action(ABC):
 
     def subjects(self) -> list[str]:
         """What the run must hold for it."""
-        return [setting.subject for setting in (*self.records(), *self.writes())]
+        named = [f"{noun} {name}" for noun, argument in self.holds for name in listed(self.argument(argument))]
+        return list(dict.fromkeys((*named, *(setting.subject for setting in (*self.records(), *self.writes())))))
+
+    def argument(self, name: str) -> Any:
+        return vars(self)[arguments_of(type(self))[name].attribute]
 
     def labels(self) -> Labels:
         return Labels()
@@ -95,9 +112,9 @@ class Action(ABC):
     def execute(self, ctx: StepContext) -> None:
         """End with `ctx.finish`, or raise StepFailure. After a crash it is called again."""
 
-    def still_holds(self, ctx: Context) -> Check | None:
-        """For a drain: whether what it established is still so."""
-        return None
+    def diagnose(self, ctx: Context) -> Sequence[str]:
+        """More lines for the operator, once its wait has failed."""
+        return ()
 
     def undo_relies_on_fence(self, ctx: StepContext) -> bool:
         """Whether `undo` has work to do for which the fences and drains before the step must be in place again."""
@@ -152,36 +169,37 @@ class Checking(Action):
     def before_each_look(self, ctx: StepContext) -> None:
         """Called outside any transaction."""
 
-    def diagnose(self, ctx: Context) -> Sequence[str]:
-        """More lines for the operator, once the check has failed."""
-        return ()
-
     def execute(self, ctx: StepContext) -> None:
         ctx.underway()
         check = self.await_pass(ctx)
         ctx.finish(Result(check.summary, skipped=check.verdict is Verdict.NOT_APPLICABLE))
 
     def await_pass(self, ctx: StepContext) -> Check:
-        deadline = time.monotonic() + self.patience().total_seconds()
-        pause = _FIRST_PAUSE
-        while True:
+        def look() -> Check:
             self.before_each_look(ctx)
-            looked_at = time.monotonic()
             with ctx.session.reading():
-                check = self.check(ctx)
-            check = _with_operators_word(ctx, check)
-            if check.passed:
-                return check
-            if check.final or looked_at >= deadline:
-                timed_out = self.patience() and not check.final
-                waited = f"Timed out after {format_duration(self.patience())}. " if timed_out else ""
-                choices = {"": "To wait again", _vouch_option(check): self.vouching} if check.doubts else None
-                raise StepFailure(waited + check.summary, (*check.details, *self.diagnose(ctx)), choices=choices)
-            ctx.progress(with_vouching_hint(check, self.vouching))
-            # A look that has to count a large backlog must not keep the database busy.
-            rest = max(pause, min(2 * (time.monotonic() - looked_at), _LONGEST_REST))
-            time.sleep(max(min(rest, deadline - time.monotonic()), 0))
-            pause = min(pause * 1.2, ctx.options.poll_interval)
+                return self.check(ctx)
+
+        return await_pass(ctx, look, self.patience(), self.diagnose, self.vouching)
+
+
+def await_pass(
+    ctx: StepContext,
+    look: Callable[[], Check],
+    patience: timedelta,
+    diagnose: Callable[[Context], Sequence[str]],
+    vouching: str = Checking.vouching,
+) -> Check:
+    for is_last in looks(patience.total_seconds(), ctx.options.poll_interval):
+        ctx.is_last_look = is_last
+        if (check := _with_operators_word(ctx, look())).passed:
+            return check
+        if check.final or is_last:
+            break
+        ctx.progress(with_vouching_hint(check, vouching))
+    waited = f"Timed out after {format_duration(patience)}. " if patience and not check.final else ""
+    choices = {"": "To wait again", _vouch_option(check): vouching} if check.doubts else None
+    raise StepFailure(waited + check.summary, (*check.details, *diagnose(ctx)), choices=choices)
 
 
 def _with_operators_word(ctx: StepContext, check: Check) -> Check:

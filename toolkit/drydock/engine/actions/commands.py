@@ -1,17 +1,18 @@
 """Shell commands, which are never repeated blindly."""
 
-import time
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Annotated
 
 from drydock.engine.actions.base import Action, Role
+from drydock.engine.actions.statements import RunCommand, Statements
 from drydock.engine.language.shell_text import Command
 from drydock.engine.language.values import as_text
 from drydock.engine.steps.context import NotStarted, Result, StepContext, StepFailure, Undone
 from drydock.engine.steps.events import Notice
 from drydock.engine.steps.leftovers import Attempt, stop_leftovers, tree_of
 from drydock.engine.steps.processes import Exit, run_command
+from drydock.polling import looks
 from drydock.processes.tree import ProcessTree, is_running, name_processes
 from drydock.targets.model import Check, Verdict
 
@@ -35,6 +36,7 @@ class Shell(Action):
     probe: Annotated[Command | None, "Exits 0 if the command has taken effect and 1 if it has not."] = None
     undo_: Annotated[Command | None, "What `abort` runs. It must cope with a command that was cut short."] = None
     repeatable: Annotated[bool, "Running it, or its undo, twice does no harm."] = False
+    statements = Statements(language=RunCommand())
 
     def describe(self) -> str:
         return f"Run: {self.command}"
@@ -108,11 +110,11 @@ class Shell(Action):
     def _probe_earlier(self, ctx: StepContext, purpose: str, probe: Command | None) -> Verdict:
         """Waits for the command itself. What it has left behind stays only if the probe passes, as after a success."""
         tree = tree_of(ctx, purpose)
-        deadline = time.monotonic() + self.timeout.total_seconds()
-        while (leader := tree.leader) and is_running(leader):
+        for is_last in looks(self.timeout.total_seconds(), ctx.options.poll_interval):
+            if not ((leader := tree.leader) and is_running(leader)):
+                break
             ctx.progress(Check(Verdict.UNKNOWN, f"The earlier attempt is still running, as process {leader.pid}."))
-            time.sleep(ctx.options.poll_interval)
-            if time.monotonic() > deadline:
+            if is_last:
                 stop_leftovers(ctx, purpose)
         ctx.session.revive()
         if not probe:
@@ -158,14 +160,13 @@ def _ask_operator(ctx: StepContext, purpose: str, attempt: Attempt) -> str | Non
 
 def _require_ended(ctx: StepContext, purpose: str, tree: ProcessTree) -> None:
     """Once the command itself has ended, the operator can vouch for the daemons that it was meant to leave."""
-    deadline = time.monotonic() + _TIME_TO_END
-    while True:
+    for is_last in looks(_TIME_TO_END, ctx.options.poll_interval):
         left = tree.running()
         may_vouch = tree.leader not in left
         vouched = [process for process in left if may_vouch and str(process.pid) in ctx.operator.vouched]
         if not (others := tree.running(apart_from=vouched)):
             break
-        if time.monotonic() > deadline:
+        if is_last:
             choices = {"--in-doubt done": "Once it has ended", "--in-doubt retry": "To stop it and run it again"}
             if may_vouch and purpose == "command":
                 pids = ",".join(str(process.pid) for process in (*vouched, *others))
@@ -175,7 +176,6 @@ def _require_ended(ctx: StepContext, purpose: str, tree: ProcessTree) -> None:
                 f"machine, as {name_processes(others)}.",
                 choices=choices,
             )
-        time.sleep(ctx.options.poll_interval)
     if vouched:
         ctx.journal.note("vouched", f"Vouched for {name_processes(vouched)}.", ctx.step_id)
 

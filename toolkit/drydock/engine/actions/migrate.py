@@ -9,7 +9,8 @@ from typing import Annotated, Literal
 
 from drydock.db.errors import DrydockError, InvalidInputError
 from drydock.db.schema import OPS, QUEUE
-from drydock.engine.actions.base import Action, Checking
+from drydock.engine.actions.base import Action, Checking, Role
+from drydock.engine.actions.statements import SQL, Ask, DrydockCommand, Statements
 from drydock.engine.language.values import Names, as_text
 from drydock.engine.steps.context import Context, Result, StepContext, StepFailure, Undone
 from drydock.engine.steps.events import Notice
@@ -28,19 +29,23 @@ from drydock.targets.model import Check, Verdict
 from drydock.wording import count, listing
 
 _DOUBT_CHOICES = {"--in-doubt done": "To go on after it", "--in-doubt retry": "To run it again"}
+_FOLDER_OPTIONS = {"--series": "series", "--schema": "schemas", "--role": "as_role"}
+_OPTIONS = _FOLDER_OPTIONS | {
+    "--lock-timeout": "lock_timeout",
+    "--deadline": "deadline",
+    "--assume-session": "assume_session",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class _OnFolder(Action):
+    holds = (("migration series", "series"),)
     dir: Annotated[str, "The folder of migrations."]
     series: Annotated[str, "Whose history, where one database has several folders."] = DEFAULT_SERIES
     schemas: Annotated[Names | None, "Work in each of these schemas, with its own history. * stands for any text."] = (
         None
     )
     as_role: Annotated[str | None, "Work as this role, which then owns what is made."] = None
-
-    def subjects(self) -> list[str]:
-        return [f"migration series {self.series}"]
 
     def _migrators(self, ctx: Context) -> list[Migrator]:
         """One for each schema."""
@@ -50,12 +55,13 @@ class _OnFolder(Action):
 
     def _last_version(self, ctx: Context) -> str | None:
         """The folder's newest file when the run first looked. A deploy may bring others, which nobody agreed to."""
-        outputs = (step.output for action in ("migrate", "backfill") for step in ctx.done_steps(action))
+        outputs = (step.output for step in ctx.done_steps(Role.MIGRATE))
         return next((str(output["newest"]) for output in outputs if output.get("dir") == self.dir), None)
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Applying(_OnFolder):
+    role = Role.MIGRATE
     relies_on_fence = True
     lock_timeout: Annotated[timedelta, "How long one attempt may wait for a lock."] = timedelta(milliseconds=100)
     deadline: Annotated[timedelta, "How long to go on trying for a lock."] = timedelta(minutes=5)
@@ -174,6 +180,15 @@ class Migrate(_Applying):
     """Applies a folder's pending files, as `drydock migrate up` does. Results: `files`, their names."""
 
     through: Annotated[Literal["expand", "backfill", "contract"], "Stop before a file of a later phase."] = "contract"
+    # A contract would be refused until the steps before it have replaced the old workers.
+    statements = Statements(
+        language=DrydockCommand(
+            "migrate up",
+            _OPTIONS | {"--through": "through"},
+            "dir",
+            lambda known: known.get("through") in ("expand", "backfill"),
+        )
+    )
 
     @property
     def phase(self) -> str:
@@ -191,6 +206,8 @@ class Backfill(_Applying):
     After a crash it goes on from the last batch that committed. Results: `files`, their names.
     """
 
+    statements = Statements(language=DrydockCommand("migrate up --through backfill", _OPTIONS, "dir", lambda _: True))
+
     def describe(self) -> str:
         return f"Run the pending backfills of {self.dir}, in batches"
 
@@ -204,6 +221,9 @@ class AwaitContract(_OnFolder, Checking):
 
     keep: Annotated[str | None, "The version that stays. Preflight refuses a contract that names it."] = None
     timeout: Annotated[timedelta, "How long to wait."] = timedelta(minutes=10)
+    statements = Statements(
+        language=DrydockCommand("migrate up --dry-run", _FOLDER_OPTIONS, "dir"), patience=("timeout",)
+    )
 
     def describe(self) -> str:
         return f"Wait up to {as_text(self.timeout)} until nothing needs what the contracts of {self.dir} remove"
@@ -268,6 +288,8 @@ class AwaitContract(_OnFolder, Checking):
 @dataclass(frozen=True, kw_only=True)
 class CheckSchemas(Checking):
     """Stops the run unless Drydock's own schemas work with this release and are as a fresh install leaves them."""
+
+    statements = Statements(checks=(Ask(SQL["have_no_drift"]),))
 
     def describe(self) -> str:
         return "Check Drydock's own schemas for drift"

@@ -10,7 +10,7 @@ import psycopg
 from drydock.db.errors import DrydockError
 from drydock.db.redaction import mark_withheld
 from drydock.engine.actions.base import Action
-from drydock.engine.actions.state import check_values, spell
+from drydock.engine.actions.sql_actions import check_values, spell
 from drydock.engine.execution.guard import put_fences_back, require_fences_hold, require_no_bypass
 from drydock.engine.execution.outcome import Failure, Outcome
 from drydock.engine.execution.stopping import await_database, describe_state, explain, from_database, stop_run
@@ -214,7 +214,8 @@ class Executor:
         )
 
     def _context(self, record: StepRecord) -> StepContext:
-        return StepContext(self._journal, record, self._operator, self._options, self._folder, self._backlog)
+        roles = {step.id: step.action_type.role for step in self._steps.values()}
+        return StepContext(self._journal, record, self._operator, self._options, self._folder, self._backlog, roles)
 
     def _records(self) -> list[StepRecord]:
         return self._journal.session.history.steps(self._journal.run_id)

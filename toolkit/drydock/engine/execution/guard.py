@@ -1,41 +1,31 @@
 """Checks again, just before a step that depends on them, that the run's fences are up and its drains still hold."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from drydock.engine.actions.base import Action, Checking, Role
-from drydock.engine.actions.state import check_values, spell
+from drydock.engine.actions.base import Checking, Role
+from drydock.engine.actions.sql_actions import check_values, spell
 from drydock.engine.journal.settings import Conflict, ConflictError
-from drydock.engine.planning.fences import Fences
+from drydock.engine.planning.fences import Done, Standing, standing_after
 from drydock.engine.steps.context import NotStarted, StepContext
 from drydock.engine.steps.events import Notice
-from drydock.targets.model import Check, Setting, Value
+from drydock.targets.model import Check
 from drydock.wording import sentence
-
-Done = tuple[str, Action]
-"""A finished step's id and action."""
-
-
-@dataclass
-class _Standing:
-    fences: dict[Setting, Value]
-    steps: list[Done]
-    """The fences, deprecations and drains that would have to be done again."""
 
 
 def require_fences_hold(ctx: StepContext, done: Sequence[Done]) -> None:
-    standing = _standing(done)
+    standing = standing_after(done)
     if not standing.fences:
         return
     with ctx.session.reading():
         fenced = check_values(ctx, standing.fences)
-        drained = [action.still_holds(ctx) for _, action in standing.steps]
+        vouched = [name for step in ctx.done_steps(Role.DRAIN) for name in step.memo.get("vouched", ())]
+        drained = [action.check(ctx).given(vouched) for _, action in standing.steps if isinstance(action, Checking)]
     _require(ctx, standing, [fenced], {"--changed overwrite": "To put the fence up again"})
     _require(ctx, standing, drained)
     _require_known_writers(ctx, standing)
 
 
-def _require_known_writers(ctx: StepContext, standing: _Standing) -> None:
+def _require_known_writers(ctx: StepContext, standing: Standing) -> None:
     """A write to a fence that may be nobody's decision is asked about now, and not once the code has changed."""
     recorded = ctx.recorded()
     ours = [setting for setting in standing.fences if setting in recorded and not recorded[setting].released]
@@ -52,11 +42,11 @@ def _require_known_writers(ctx: StepContext, standing: _Standing) -> None:
 
 def require_no_bypass(ctx: StepContext, done: Sequence[Done], step: Done) -> None:
     """Before a step that takes a fence down, on a target where a worker can get past one."""
-    standing = _standing(done)
-    lifted = standing.fences.keys() - _standing([*done, step]).fences.keys()
+    standing = standing_after(done)
+    lifted = standing.fences.keys() - standing_after([*done, step]).fences.keys()
     functions = sorted(setting.name for setting in lifted if setting.field == "enabled")
     drains = {step_id for step_id, action in standing.steps if action.role is Role.DRAIN}
-    ends = [record.finished_at for record in ctx.done_steps("drain") if record.id in drains and record.finished_at]
+    ends = [record.finished_at for record in ctx.done_steps(Role.DRAIN) if record.id in drains and record.finished_at]
     if functions and ends:
         with ctx.session.reading():
             check = ctx.target.fence_held(functions, max(ends))
@@ -64,9 +54,9 @@ def require_no_bypass(ctx: StepContext, done: Sequence[Done], step: Done) -> Non
 
 
 def _require(
-    ctx: StepContext, standing: _Standing, checks: Sequence[Check | None], choices: dict[str, str] | None = None
+    ctx: StepContext, standing: Standing, checks: Sequence[Check], choices: dict[str, str] | None = None
 ) -> None:
-    if broken := next((check for check in checks if check and not check.passed), None):
+    if broken := next((check for check in checks if not check.passed), None):
         step_ids = [step_id for step_id, _ in standing.steps]
         ctx.journal.rewind(step_ids)
         raise NotStarted(
@@ -79,7 +69,7 @@ def _require(
 
 def put_fences_back(ctx: StepContext, done: Sequence[Done]) -> None:
     """For an undo, which a later step's restore, or someone else, may have left without them."""
-    standing = _standing(done)
+    standing = standing_after(done)
     try:
         lifted = ctx.settings.write(standing.fences, f"to undo {ctx.step_id}")
     except ConflictError as error:
@@ -89,15 +79,3 @@ def put_fences_back(ctx: StepContext, done: Sequence[Done]) -> None:
     for _, action in standing.steps:
         if isinstance(action, Checking):
             action.await_pass(ctx)
-
-
-def _standing(done: Sequence[Done]) -> _Standing:
-    fences = Fences()
-    steps: list[Done] = []
-    for step_id, action in done:
-        were_up = fences.up
-        freed = {setting.subject for setting in fences.follow(step_id, action) if setting in were_up}
-        steps = [each for each in steps if freed.isdisjoint(each[1].subjects())]
-        if fences.up.keys() & action.writes().keys() or (fences.up and action.role in (Role.DEPRECATE, Role.DRAIN)):
-            steps.append((step_id, action))
-    return _Standing(fences.up, steps)

@@ -1,6 +1,5 @@
 """Leaves a run that cannot go on in a known state, and says what that state is."""
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -18,6 +17,7 @@ from drydock.engine.journal.writing import LOCK_TIMEOUT, Journal
 from drydock.engine.steps.context import StepFailure
 from drydock.engine.steps.events import Notice
 from drydock.engine.steps.operator import Operator
+from drydock.polling import looks
 
 _LEASES_TO_WAIT = 5
 _RECONNECT_PAUSE = 0.25
@@ -51,13 +51,12 @@ def explain(error: BaseException, step_id: str | None, guidance: str) -> Failure
 def await_database(journal: Journal, operator: Operator) -> None:
     """Only this executor knows what a failover may lose, so it gives a new primary a little time to appear."""
     patience = _LEASES_TO_WAIT * journal.lease.seconds
-    deadline, told = time.monotonic() + patience, False
     with suppress(KeyboardInterrupt):
-        while not _reaches_a_primary(journal) and time.monotonic() < deadline:
-            if not told:
+        for number, _ in enumerate(looks(patience, _RECONNECT_PAUSE)):
+            if _reaches_a_primary(journal):
+                return
+            if not number:
                 operator.notify(Notice(f"The database cannot be reached. Waiting up to {format_duration(patience)}."))
-            told = True
-            time.sleep(_RECONNECT_PAUSE)
 
 
 def _reaches_a_primary(journal: Journal) -> bool:

@@ -1,8 +1,8 @@
 """The executor's claim on a run: short, renewed in the background, and checked by every write."""
 
+import math
 import os
 import threading
-import time
 import uuid
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -14,6 +14,7 @@ from drydock.db.connect import Connection, connect
 from drydock.db.errors import DrydockError, SubjectHeldError
 from drydock.engine.journal.reading import History
 from drydock.engine.journal.subjects import held_error
+from drydock.polling import looks
 
 _EXPIRY_POLL = 0.05
 
@@ -30,11 +31,12 @@ def await_silence(conn: Connection, run_id: int) -> None:
     """Wait out the lease of an executor that has died. One that renews it is alive, and keeps the run."""
     first_seen: datetime | None = None
     query = "select lease_expires_at from drydock_ops.runs where id = %s and lease_expires_at > clock_timestamp()"
-    while row := conn.execute(query, [run_id]).fetchone():
+    for _ in looks(math.inf, _EXPIRY_POLL):
+        if not (row := conn.execute(query, [run_id]).fetchone()):
+            return
         first_seen = first_seen or row[0]
         if row[0] != first_seen:
             raise _executing(conn, run_id)
-        time.sleep(_EXPIRY_POLL)
 
 
 def _executing(conn: Connection, run_id: int) -> SubjectHeldError:

@@ -44,6 +44,30 @@ _CONVERTERS: dict[Kind, Callable[[object], Any]] = {
 
 
 @dataclass(frozen=True)
+class Range:
+    """The values that an argument may have. Lint, the engine, the JSON Schema and the psql script all read it."""
+
+    lowest: Any
+    highest: Any
+    advice: str
+    is_open: bool = False
+    """The two ends are not allowed."""
+
+    def __contains__(self, value: Any) -> bool:
+        ends = [self.lowest, value if self.highest is None else self.highest]
+        return bool(ends[0] <= value <= ends[1]) and not (self.is_open and value in (self.lowest, self.highest))
+
+    def __str__(self) -> str:
+        lowest, highest = map(values.as_text, (self.lowest, self.highest))
+        if self.highest is None:
+            return f"{'above' if self.is_open else 'at least'} {lowest}"
+        return f"above {lowest} and below {highest}" if self.is_open else f"between {lowest} and {highest}"
+
+
+FRACTION = Range(0, 1, "Write it like 0.05 or 5%.")
+
+
+@dataclass(frozen=True)
 class Argument:
     name: str
     attribute: str
@@ -53,6 +77,7 @@ class Argument:
     nullable: bool
     default: Any
     choices: tuple[str, ...]
+    range: Range | None
 
     def fill(self, node: Node, scope: Scope, step_prefix: str = "") -> Any:
         """The typed value. An expression that gives none leaves the default."""
@@ -70,7 +95,10 @@ class Argument:
             return self.default
         if self.kind == "choice":
             return values.to_choice(value, self.choices)
-        return step_prefix + values.to_name(value) if self.kind == "step" else _CONVERTERS[self.kind](value)
+        converted = _CONVERTERS[self.kind](value)
+        if self.range and converted not in self.range:
+            raise InvalidInputError(f"{values.as_text(value)} is not {self.range}.", self.range.advice)
+        return step_prefix + converted if self.kind == "step" else converted
 
 
 def _is_unset(template: Template, scope: Scope) -> bool:
@@ -95,13 +123,13 @@ def templates_in(node: Node) -> list[Template]:
 
 @cache
 def arguments_of(action: type) -> dict[str, Argument]:
-    """A field is `Annotated[TYPE, "help"]`. A trailing underscore, as in `from_`, is not part of the name."""
+    """A field is `Annotated[TYPE, "help"]`, perhaps with a Range. A trailing underscore is not part of its name."""
     hints = typing.get_type_hints(action, include_extras=True)
     arguments = {}
     for field in dataclasses.fields(action):
-        hint, help_text = hints[field.name], ""
+        hint, help_text, more = hints[field.name], "", []
         if typing.get_origin(hint) is Annotated:
-            hint, help_text = typing.get_args(hint)[:2]
+            hint, help_text, *more = typing.get_args(hint)
         nullable = typing.get_origin(hint) in (typing.Union, types.UnionType)
         if nullable:
             (hint,) = set(typing.get_args(hint)) - {type(None)}
@@ -109,5 +137,6 @@ def arguments_of(action: type) -> dict[str, Argument]:
         required = field.default is dataclasses.MISSING
         name, kind = field.name.rstrip("_"), "choice" if choices else _KINDS[hint]
         default = None if required else field.default
-        arguments[name] = Argument(name, field.name, kind, help_text, required, nullable, default, choices)
+        allowed = next((each for each in more if isinstance(each, Range)), None)
+        arguments[name] = Argument(name, field.name, kind, help_text, required, nullable, default, choices, allowed)
     return arguments

@@ -4,13 +4,15 @@ import math
 import re
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import NewType
+from typing import Any, NewType
 
 from drydock.db.errors import InvalidInputError
-from drydock.durations import format_duration, parse_duration
+from drydock.durations import parse_duration, spell_duration
 
 Names = NewType("Names", tuple[str, ...])
 """One name or several: a list, or text with commas."""
+
+NO_NAMES = Names(())
 
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
@@ -26,11 +28,14 @@ def as_text(value: object) -> str:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, timedelta):
-        short = format_duration(value)
-        return short if parse_duration(short) == value else f"{value.total_seconds():f}".rstrip("0").rstrip(".") + "s"
+        return spell_duration(value)
     if isinstance(value, list | tuple):
         return ", ".join(map(as_text, value))
     return "" if value is None else str(value)
+
+
+def listed(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
 
 
 def to_text(value: object) -> str:

@@ -44,7 +44,7 @@ def _arguments(step: PlannedStep, results: Results) -> Mapping[str, str]:
         if not step.is_due(results):
             return {_CONDITION: "false"}
         action = step.bind(results)
-        return {name: str(getattr(action, each.attribute)) for name, each in arguments_of(type(action)).items()}
+        return {name: str(action.argument(name)) for name in arguments_of(type(action))}
     return {}
 
 

@@ -1,10 +1,14 @@
 """Which fences and pauses are up after each of a series of steps, as far as their arguments tell."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from drydock.engine.actions.base import Action
+from drydock.engine.actions.base import Action, Role
 from drydock.engine.actions.state import is_within
 from drydock.targets.model import Setting, Value
+
+Done = tuple[str, Action]
+"""A finished step's id and action."""
 
 
 @dataclass
@@ -27,3 +31,22 @@ class Fences:
         self._changed = (self._changed | writes.keys()) - restored
         self.up = {setting: value for setting, value in self.up.items() if setting not in freed} | raised
         return freed
+
+
+@dataclass
+class Standing:
+    fences: dict[Setting, Value]
+    steps: list[Done]
+    """The fences, deprecations and drains that would have to be done again."""
+
+
+def standing_after(done: Sequence[Done]) -> Standing:
+    fences = Fences()
+    steps: list[Done] = []
+    for step_id, action in done:
+        were_up = fences.up
+        freed = {setting.subject for setting in fences.follow(step_id, action) if setting in were_up}
+        steps = [each for each in steps if freed.isdisjoint(each[1].subjects())]
+        if fences.up.keys() & action.writes().keys() or (fences.up and action.role in (Role.DEPRECATE, Role.DRAIN)):
+            steps.append((step_id, action))
+    return Standing(fences.up, steps)

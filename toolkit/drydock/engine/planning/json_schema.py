@@ -80,7 +80,12 @@ def _arguments(arguments: dict[str, Argument]) -> dict[str, Any]:
 def _argument(argument: Argument) -> dict[str, Any]:
     if argument.choices:
         return {"anyOf": [{"enum": list(argument.choices)}, _TEMPLATE]}
-    return _BY_KIND.get(argument.kind, _TEXT)
+    schema = _BY_KIND.get(argument.kind, _TEXT)
+    if argument.range and argument.kind != "duration":
+        keys = ("exclusiveMinimum", "exclusiveMaximum") if argument.range.is_open else ("minimum", "maximum")
+        ends = zip(keys, (argument.range.lowest, argument.range.highest), strict=True)
+        return schema | {key: end for key, end in ends if end is not None}
+    return schema
 
 
 def _object(properties: dict[str, Any], required: list[str] | None = None) -> dict[str, Any]:

@@ -60,7 +60,10 @@ class PlannedStep:
                 filled[argument.attribute] = argument.fill(self.step.arguments.get(name), scope, self.prefix)
             except InvalidInputError as error:
                 raise type(error)(f"Step {self.id}, {name}: {error.message}", error.remedy) from None
-        return self.action_type(**filled)
+        action = self.action_type(**filled)
+        if action.one_of and not any(map(action.argument, action.one_of)):
+            raise InvalidInputError(f"Step {self.id} names nothing.", f"Give it a {' or a '.join(action.one_of)}.")
+        return action
 
     @cached_property
     def action(self) -> Action | None:

@@ -4,14 +4,13 @@ import shlex
 
 from drydock.db.errors import DrydockError, InvalidInputError
 from drydock.engine.actions.base import Checking, Role
-from drydock.engine.actions.workers import Deprecate
 from drydock.engine.journal.session import Session
 from drydock.engine.journal.subjects import require_free
 from drydock.engine.planning.plan import Plan, PlannedStep
 from drydock.engine.planning.renewal import command_param, commands_after
 from drydock.engine.steps.context import Context
 from drydock.engine.steps.operator import Preview, PreviewedStep
-from drydock.targets.model import Feature
+from drydock.targets.model import Feature, function_subject
 from drydock.wording import listing
 
 
@@ -57,10 +56,10 @@ def _review_fences(ctx: Context, plan: Plan) -> list[str]:
 def _require_renewal(ctx: Context, plan: Plan) -> None:
     """A runbook that says it leaves changes may mean to leave no worker."""
     names = [
-        name
+        subject.removeprefix(function_subject(""))
         for step, action in plan.known_actions()
-        if isinstance(action, Deprecate) and not commands_after(step.id, plan.steps)
-        for name in action.function
+        if action.role is Role.DEPRECATE and not commands_after(step.id, plan.steps)
+        for subject in action.subjects()
     ]
     if not names or plan.runbook.leaves_changes or not ctx.target.after_deprecation(names):
         return

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from enum import Enum
 from typing import Any
 
 from drydock.db.connect import Connection
@@ -74,6 +75,8 @@ class Context:
         self.began_at: datetime = session.now()
         """When this attempt began, on the database's clock."""
         self.memo: dict[str, Any] = {}
+        self.is_last_look = True
+        """Whether a wait gives up if this look does not pass."""
 
     @property
     def conn(self) -> Connection:
@@ -83,8 +86,8 @@ class Context:
     def target(self) -> Target:
         return self.session.target
 
-    def done_steps(self, action: str) -> list[StepRecord]:
-        """The run's finished steps of that action, in order."""
+    def done_steps(self, role: Enum) -> list[StepRecord]:
+        """The run's finished steps that play that part, in order."""
         return []
 
     def recorded(self) -> dict[Setting, Recorded]:
@@ -93,7 +96,14 @@ class Context:
 
 class StepContext(Context):
     def __init__(
-        self, journal: Journal, record: StepRecord, operator: Operator, options: Options, folder: str, backlog: Backlog
+        self,
+        journal: Journal,
+        record: StepRecord,
+        operator: Operator,
+        options: Options,
+        folder: str,
+        backlog: Backlog,
+        roles: Mapping[str, Enum | None],
     ) -> None:
         super().__init__(journal.session)
         self.journal = journal
@@ -109,11 +119,12 @@ class StepContext(Context):
         self.backlog = backlog
         self.settings = RunSettings(journal, record.id)
         self.ending: tuple[StepStatus, str] | None = None
+        self._roles = roles
         self._announced = False
 
-    def done_steps(self, action: str) -> list[StepRecord]:
+    def done_steps(self, role: Enum) -> list[StepRecord]:
         steps = self.session.history.steps(self.journal.run_id)
-        return [step for step in steps if step.action == action and step.status == "done"]
+        return [step for step in steps if self._roles.get(step.id) is role and step.status == "done"]
 
     def recorded(self) -> dict[Setting, Recorded]:
         return self.settings.recorded()

@@ -6,10 +6,11 @@ from typing import Any
 
 from jinja2 import Environment, nodes
 
+from drydock.db.literals import literal
 from drydock.engine.language.document import Block, Node
 from drydock.engine.language.templates import Expression, Scope, Unavailable, UnavailableError, parse_template
 from drydock.engine.planning.plan import step_path
-from drydock.render.psql.terms import InexpressibleError, NotKnownError, Term, literal
+from drydock.render.psql.terms import InexpressibleError, NotKnownError, Term
 
 _PARSER = Environment()
 _COMPARISONS = {"eq": "=", "ne": "<>", "lt": "<", "lteq": "<=", "gt": ">", "gteq": ">="}
@@ -39,8 +40,9 @@ def term_of_node(node: Node, scope: Scope) -> Term:
     if isinstance(node, Block):
         raise InexpressibleError("a mapping stands where a value belongs")
     if isinstance(node, list):
-        lists = (term_of_node(item, scope).to("text[]").sql for item in node)
-        return Term(f"({' || '.join(lists)})", "text[]") if node else Term.of([])
+        lists = [term_of_node(item, scope).to("text[]") for item in node]
+        joined = " || ".join(each.sql for each in lists)
+        return Term(f"({joined})", "text[]", all(each.optional for each in lists)) if node else Term.of([])
     pieces = () if node is None else parse_template(node).pieces
     terms = [Term.of(piece) if isinstance(piece, str) else term_of(piece, scope) for piece in pieces]
     return terms[0] if len(terms) == 1 else _joined(terms)

@@ -7,12 +7,13 @@ from typing import Any
 
 import postgast
 
+from drydock.db.literals import literal
 from drydock.engine.language.shell_text import Command
 from drydock.engine.language.sql_text import Sql
 from drydock.engine.language.templates import Expression, Template, UnavailableError, parse_expression
 from drydock.engine.language.values import CommandText
 from drydock.render.psql.expressions import Later, term_of
-from drydock.render.psql.terms import InexpressibleError, Term, literal, word
+from drydock.render.psql.terms import InexpressibleError, Term, word
 
 # No runbook's text holds a NUL, so it can mark the places that the script fills in.
 _MARK = re.compile("\0(\\d+)\0")

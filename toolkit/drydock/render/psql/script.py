@@ -2,21 +2,30 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from drydock.db.errors import InvalidInputError
 from drydock.db.redaction import redact
+from drydock.engine.actions.base import Role
+from drydock.engine.actions.statements import SQL
 from drydock.engine.language.model import Runbook
 from drydock.engine.language.params import Given
 from drydock.engine.language.problems import RunbookError
 from drydock.engine.language.values import as_text
 from drydock.engine.planning.lint import example_plan, lint_plan
 from drydock.engine.planning.plan import PlannedStep, step_path
-from drydock.render.psql.outline import Outline, OutlinedStep, make_outline
-from drydock.render.psql.steps import Frame, render_step, render_template, tidy
+from drydock.engine.planning.renewal import command_param, commands_after
+from drydock.render.outline import Outline, make_outline
+from drydock.render.printing import Position
+from drydock.render.psql.setup import write_setup
+from drydock.render.psql.steps import WARN, StepSql
 from drydock.render.psql.terms import InexpressibleError, NotKnownError, one_line, word
+from drydock.render.psql.values import condition_sql
+from drydock.render.psql.writer import only_if
 from drydock.targets.base import Target
 from drydock.targets.model import Feature
+from drydock.targets.queries import Unknown
 from drydock.wording import listing
 
 _UNDO_BY_HAND = "drydock run would now undo the run. By hand, undo the steps above, the last one first."
@@ -24,7 +33,7 @@ _UNDO_BY_HAND = "drydock run would now undo the run. By hand, undo the steps abo
 
 @dataclass(frozen=True)
 class Section:
-    step: OutlinedStep
+    at: Position
     sql: str = ""
     obstacle: str = ""
     """Why there is no SQL."""
@@ -34,11 +43,11 @@ class Section:
 
     @property
     def shown(self) -> PlannedStep:
-        return self.step.shown
+        return self.at.step.shown
 
     @property
     def title(self) -> str:
-        action = None if self.step.planned.ruled_out else self.step.action
+        action = None if self.at.step.planned.ruled_out else self.at.step.action
         return one_line(redact((action or self.shown).describe()))
 
 
@@ -47,21 +56,21 @@ class Script:
     runbook: Runbook
     target: type[Target]
     outline: Outline
-    setup: str
     checks: list[Section]
     steps: list[Section]
-    lacking: str
-    """Why the target cannot run this runbook at all, with or without Drydock."""
+    results: dict[str, Any]
+    """A place for each result that a later step reads."""
+
+    @cached_property
+    def lacking(self) -> str:
+        """Why the target cannot run this runbook at all, with or without Drydock."""
+        for at in (each.at for each in self.steps if each.at.lacks and not each.at.step.planned.conditions):
+            return f"Step {at.step.planned.id} cannot be done on {self.target.name}, which has no {at.lacks}."
+        return ""
 
     @property
     def obstacles(self) -> list[Section]:
         return [section for section in (*self.checks, *self.steps) if section.obstacle]
-
-    @property
-    def opening(self) -> str:
-        """All that comes before the first step. It changes nothing."""
-        checks = dict.fromkeys(check for section in (*self.checks, *self.steps) for check in section.preflight)
-        return "\n\n".join((self.setup, *checks))
 
     def text(self) -> str:
         """Refuses, rather than give a script that would leave a step out or stop behind its own fence."""
@@ -73,8 +82,34 @@ class Script:
                 f"Step {section.shown.id} cannot be written for psql: {section.obstacle}.",
                 (f"Give {listing(missing)} with -p, or use" if missing else "Use") + " drydock run.",
             )
+        before = [*(check for each in (*self.steps, *self.checks) for check in each.preflight), *self._of_the_whole()]
         sections = [*self._numbered("Check", self.checks), *self._numbered("Step", self.steps)]
-        return "\n\n".join((self.opening, *sections, f"\\echo {word(f'{self.runbook.name} is done.')}")) + "\n"
+        done = f"\\echo {word(f'{self.runbook.name} is done.')}"
+        rest = "\n\n".join((*dict.fromkeys(filter(None, before)), *sections, done))
+        return f"{write_setup(self.outline, self.target, self.results, rest)}\n\n{rest}\n"
+
+    def _of_the_whole(self) -> Iterator[str]:
+        """The target's own checks of the fences and the deprecations, which need more than one step to tell."""
+        due = [section.at for section in self.steps if not section.at.step.planned.ruled_out]
+        fences = [step for at in due if at.fences_functions and "dd_steps" not in str((step := StepSql(at)).given)]
+        if fences:
+            lists = (
+                f"case when {' and '.join(each.certain_conditions) or 'true'} then {each.given['function'].sql} end"
+                for each in fences
+            )
+            then = ":dd_require" if any(at.role is Role.DEPLOY for at in due) else WARN
+            yield fences[0].judged(
+                SQL["fence_is_whole"], then, function=Unknown(f"({' || '.join(lists)})", is_list=True)
+            )
+        for at in (at for at in due if at.role is Role.DEPRECATE and not self.runbook.leaves_changes):
+            commands = commands_after(at.step.planned.id, [each.planned for each in self.outline.steps])
+            follows = [" and ".join(filter(None, map(condition_sql, command.conditions))) for command in commands]
+            step = StepSql(at)
+            if all(follows) and "dd_steps" not in f"{follows} {step.conditions} {step.given}":
+                check = step.judged(
+                    SQL["workers_come_back"], ":dd_require", parameter=command_param(self.runbook) or None
+                )
+                yield step.if_due(only_if(f"({' or '.join(follows)}) is not true" if follows else True, check))
 
     def _numbered(self, noun: str, sections: list[Section]) -> Iterator[str]:
         for number, section in enumerate(sections, 1):
@@ -106,43 +141,29 @@ def _write(runbook: Runbook, given: Given, target: type[Target]) -> Script:
         for step_id in expression.steps or [""]
     }
     wanted = [s.planned.id for s in outline.steps if any(_is_read(s.planned.id, *each) for each in read)]
-    lacking = (
-        f"Step {step.planned.id} cannot be done on {target.name}, which has no {feature}."
-        for step in outline.steps
-        if (feature := _lacks(step, target)) and not step.planned.conditions
-    )
-    try:
-        known = {"outline": outline, "name": target.name, "results": _nested(wanted), "step": Frame("setup")}
-        setup = render_template(target, ["_setup.sql.j2"], **known)
-    except InexpressibleError as error:
-        setup = f"-- {error.message}"  # The target has no templates, so every step has this obstacle too.
-    checks = [_section(step, outline, target, wants_result=False, is_check=True) for step in outline.preflight]
-    steps = [_section(step, outline, target, wants_result=step.planned.id in wanted) for step in outline.steps]
-    return Script(runbook, target, outline, tidy(setup), checks, steps, next(lacking, ""))
+    checks = [_section(Position(step, outline, target), "", is_check=True) for step in outline.preflight]
+    steps: list[Section] = []
+    # Last first, so that a step notes only what a later one reads.
+    for step in reversed(outline.steps):
+        later = "".join(each.sql for each in steps)
+        steps.insert(0, _section(Position(step, outline, target), later, wants_result=step.planned.id in wanted))
+    return Script(runbook, target, outline, checks, steps, _nested(wanted))
 
 
-def _section(
-    step: OutlinedStep, outline: Outline, target: type[Target], *, wants_result: bool, is_check: bool = False
-) -> Section:
-    if step.planned.ruled_out:
-        return Section(step, "\\echo 'Skipped: its condition is false.'")
-    if feature := _lacks(step, target):
-        reason = f"{target.name} has no {feature}"
-        return Section(step, f"\\echo {word(f'Not applicable: {reason}.')}") if is_check else Section(step, "", reason)
+def _section(at: Position, later: str, *, wants_result: bool = False, is_check: bool = False) -> Section:
+    if at.step.planned.ruled_out:
+        return Section(at, "\\echo 'Skipped: its condition is false.'")
+    if at.lacks:
+        reason = f"{at.target.name} has no {at.lacks}"
+        return Section(at, f"\\echo {word(f'Not applicable: {reason}.')}") if is_check else Section(at, "", reason)
     try:
-        rendered = render_step(step, outline, target, wants_result=wants_result)
+        body, preflight = StepSql(at, wants_result=wants_result).write(later)
     except InexpressibleError as error:
-        awaited = step.names if isinstance(error, NotKnownError) else frozenset()
-        return Section(step, obstacle=error.message, awaited=awaited)
-    body = rendered.body
-    if step.planned.step.on_failure == "abort":
+        awaited = at.step.names if isinstance(error, NotKnownError) else frozenset()
+        return Section(at, obstacle=error.message, awaited=awaited)
+    if at.step.planned.step.on_failure == "abort":
         body = f"\\set dd_advice {word(_UNDO_BY_HAND)}\n{body}\n\\set dd_advice ''"
-    return Section(step, body, preflight=tuple(rendered.preflight))
-
-
-def _lacks(step: OutlinedStep, target: type[Target]) -> Feature | None:
-    action = None if step.planned.ruled_out else step.action
-    return min(action.needs() - target.features, default=None) if action else None
+    return Section(at, body, preflight=tuple(preflight))
 
 
 def _is_read(step_id: str, prefix: str, read_id: str) -> bool:

@@ -1,203 +1,236 @@
-"""One step's psql, from its action's template."""
+"""One step's psql: its action's statements, with what it takes to judge, repeat and record them."""
 
-import inspect
-from collections.abc import Iterable
-from dataclasses import dataclass, field
-from functools import cache
-from pathlib import Path
-from typing import Any
+import json
+from collections.abc import Iterator, Sequence
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined, TemplatesNotFound
-from markupsafe import Markup
-
+from drydock.db.literals import literal
 from drydock.db.redaction import redact
 from drydock.engine.actions.base import Role
-from drydock.engine.language.arguments import Argument, arguments_of
-from drydock.engine.language.templates import UnavailableError
-from drydock.engine.planning.plan import Condition, PlannedStep, step_path
-from drydock.engine.planning.renewal import command_param, commands_after
-from drydock.render.psql.expressions import term_of, term_of_node
-from drydock.render.psql.outline import Outline, OutlinedStep, with_default
-from drydock.render.psql.quoting import command_term, export_command, statements_of
-from drydock.render.psql.terms import InexpressibleError, NotKnownError, Term, literal, one_line, word
-from drydock.targets.base import Target
+from drydock.engine.actions.statements import SQL, Ask, Assign, Change, DrydockCommand, Note, Set, Write
+from drydock.render.printing import Position, as_macro
+from drydock.render.psql import values
+from drydock.render.psql.language import drydock_command, write_language
+from drydock.render.psql.setup import by_hand_reason, dollar_quoted, quietly, supplied_by, writing
+from drydock.render.psql.terms import InexpressibleError, NotKnownError, Term
+from drydock.render.psql.writer import Writer, only_if
+from drydock.targets.queries import Binding, Query, Unknown
 
-FOLDER = "by_hand"
-"""Beside the module that defines an action or a target, it holds ACTION.sql.j2 and TARGET/ACTION.sql.j2."""
-
-_SQL_TYPES = {"integer": "bigint", "number": "float8", "boolean": "boolean", "duration": "interval", "names": "text[]"}
+_NOT_FOR_ROWS = ("about", "expect", "if", "exit", "materialized")
+WARN = "\\if :dd_ok \\else \\warn Warning: :dd_summary \\endif \\set dd_quiet false"
 
 
-def _quoted(value: object) -> object:
-    """What a template prints is a SQL literal, unless it is SQL already."""
-    return value if hasattr(value, "__html__") else Markup(literal(value))
+class StepSql:
+    def __init__(self, at: Position, *, wants_result: bool = False) -> None:
+        if at.step.obstacle:
+            raise NotKnownError(at.step.obstacle)
+        self.at, self._planned = at, at.step.planned
+        self._out = Writer(
+            self._planned.id, self._planned.step.on_failure == "warn", wants_result, at.outline.has_secrets
+        )
+        self._supplied = supplied_by(at.target)
+        self.given = values.arguments(self._planned)
+        self._values = values.run_facts(at)._asdict() | {name: values.as_value(v) for name, v in self.given.items()}
+        self.conditions = [sql for each in self._planned.conditions if (sql := values.condition_sql(each))]
+        macros = {
+            name: as_macro(getattr(self._out, name)) for name in ("check", "wait", "change", "record", "result", "run")
+        }
+        self._template = at.template({f"{name}_": value for name, value in self.given.items()} | self.given | macros)
 
-
-def _refuse(reason: str) -> None:
-    raise InexpressibleError(reason)
-
-
-@cache
-def _environment(*owners: type) -> Environment:
-    folders = [Path(inspect.getfile(owner)).parent / FOLDER for owner in owners]
-    # The last folder is the target's own, so that a template can include the queries that the target runs.
-    # Escaping is on only for its bookkeeping: it is how Jinja tells a macro's output from a value.
-    environment = Environment(
-        loader=FileSystemLoader([*folders, Path(__file__).parents[1] / FOLDER, folders[0].parent]),
-        autoescape=True,
-        finalize=_quoted,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {
-        "word": lambda value: Markup(word(value)),
-        "comment": lambda value: Markup(one_line(redact(str(value)))),
-    }
-    environment.globals |= {
-        "refuse": _refuse,
-        "export_command": lambda command: Markup(export_command(command)),
-        "command_term": command_term,
-        "statements_of": statements_of,
-    }
-    return environment
-
-
-def render_template(target: type[Target], names: Iterable[str], owner: type | None = None, /, **variables: Any) -> Any:
-    """The template as a module: its text, with its macros as attributes."""
-    own = owner and not owner.__module__.startswith("drydock.")
-    environment = _environment(target, owner) if own else _environment(target)
-    try:
-        variables["target"] = environment.select_template([f"{target.name}/_target.sql.j2"]).module
-        template = environment.select_template(list(names))
-    except TemplatesNotFound as error:
-        raise InexpressibleError(f"there is no template {FOLDER}/{error.templates[0]}") from None
-    macros = environment.get_template("_macros.sql.j2").make_module(variables)
-    return template.make_module(vars(macros) | variables)
-
-
-def tidy(text: object) -> str:
-    return str(text).strip()
-
-
-@dataclass
-class Frame:
-    """What templates know as `step`."""
-
-    id: str
-    warns: bool = False
-    wants_result: bool = False
-    masks: bool = False
-    """The script has secrets, which any command can print."""
-    uses_secret: bool = False
-    gave_result: bool = False
-    in_transaction: bool = False
-    endings: list[str] = field(default_factory=list)
-    lacks_renewal: Markup | None = None
-    """For a deprecation: SQL that is true if no command will follow it. None if that is known not to matter."""
-    command_param: str = ""
+    def write(self, later: str) -> tuple[str, list[str]]:
+        """The step, and the checks to make for it before the first step. `later` is the rest of the script."""
+        body = list(self._body())
+        if self._out.wants_result and not self._out.gave_result:
+            raise InexpressibleError("a later step uses its results, which its template does not give")
+        if self.at.role and f"dd_{(ended := f'{self.at.role.name.lower()}_ended')}" in later:
+            body.append(f"select clock_timestamp() as {ended} \\gset dd_")
+        body += self._out.endings
+        if self._out.masks and self.at.step.may_use_secret:
+            # PostgreSQL's messages quote values, and psql cannot mask them.
+            body = ["\\set VERBOSITY sqlstate", *body, "\\set VERBOSITY terse"]
+        body, checks = [*self._guards(), *body], [_timed(check) for check in self._preconditions() if check]
+        if any("dd_steps" in text for text in (*checks, *self.conditions)):
+            body, checks = [*checks, *body], []
+        text = _timed("\n".join(filter(None, body)))
+        if any(redact(each) != each for each in (text, *checks, *self.conditions)):
+            raise InexpressibleError("it holds a password, which belongs in a parameter of type secret")
+        skipped = "\\echo 'Skipped: its condition is false.'"
+        return self.if_due(text, skipped), [self.if_due(check) for check in checks]
 
     @property
-    def path(self) -> list[str]:
-        return step_path(self.id)
+    def certain_conditions(self) -> list[str]:
+        """Those that can be worked out before the first step."""
+        return [condition for condition in self.conditions if "dd_steps" not in condition]
 
-    def note(self, **facts: bool) -> Markup:
-        vars(self).update(facts)
-        return Markup()
+    def if_due(self, body: str, otherwise: str = "") -> str:
+        for condition in reversed(self.conditions):
+            body = only_if(condition, body, otherwise)
+        return body
 
-    def go_on_if_ok(self) -> Markup:
-        """A step that only warns leaves out the rest of itself, where any other stops the script."""
-        if not self.warns:
-            return Markup(":dd_verify")
-        self.endings.insert(
-            0, "\\else\n" + "rollback;\n" * self.in_transaction + "\\warn Warning: :dd_summary\n\\endif"
+    def judged(self, query: Query, then: str = "", **more: object) -> str:
+        binding = self._bind(query, **more)
+        return only_if(binding.condition, "\n".join(filter(None, (self._answer(binding, ":dd_judge"), then))))
+
+    def _preconditions(self) -> Iterator[str]:
+        action = self._planned.action_type
+        yield from values.argument_checks(self._planned)
+        held = dict.fromkeys(action.holds or [("function", "function")] * isinstance(self.given.get("function"), Term))
+        if any(each is self.at.step for each in self.at.outline.steps):
+            for noun, argument in held:
+                if names := self.given[argument]:
+                    names = names.sql if names.type.endswith("[]") else f"array[{names.sql}]"
+                    yield f"select array(select '{noun} ' || unnest({names})) as subjects \\gset dd_\n:dd_require_free"
+        if self._template is not None:
+            if isinstance(self.given.get("function"), Term):
+                yield self.judged(SQL["functions_exist"], ":dd_require")
+            yield str(getattr(self._template, "preflight", str)()).strip()
+            return
+        statements = self.at.statements
+        yield from (self.judged(query, ":dd_require") for query in statements.requires)
+        yield from (self.judged(query, WARN) for query in statements.warns)
+        if isinstance(command := statements.language, DrydockCommand) and command.has_dry_run(self._values):
+            yield drydock_command(command, self._out, self.given, "", " --dry-run")
+
+    def _guards(self) -> Iterator[str]:
+        for fence in self.at.lifted_fences():
+            earlier = StepSql(fence)
+            held = self.judged(SQL["fence_held"], ":dd_require", function=values.as_value(earlier.given["function"]))
+            yield earlier.if_due(held)
+        if self._planned.action_type.relies_on_fence and self.at.earlier:
+            yield ":dd_check_fences"
+            for drain in (StepSql(each) for each in self.at.relied_on() if each.role is Role.DRAIN):
+                for part in drain.at.statements.checks if drain._template is None else ():
+                    yield "-- What an earlier step waited for must still be so."
+                    yield drain.if_due(drain.judged(part.query, ":dd_require"))
+
+    def _body(self) -> Iterator[str]:
+        if self._template is not None:
+            yield str(self._template).strip()
+            return
+        statements, out = self.at.statements, self._out
+        gives = [part.gives for part in statements.closing if isinstance(part, Write | Set) and part.gives]
+        patience = " + ".join(self.given[name].sql for name in statements.patience)
+        if why := self.at.not_applicable:
+            yield f"\\echo {literal(why)}"
+            yield out.result(f"""select {", ".join(f"'[]'::jsonb as {name}" for name in gives)}""")
+        elif statements.language:
+            uses_secret = out.masks and self.at.step.may_use_secret
+            yield from write_language(statements.language, out, self.given, patience, uses_secret)
+        else:
+            yield from self._statements(patience)
+            columns = [f":'dd_{name}'::text[] as {name}" for name in gives]
+            columns += [f":'dd_progress'::jsonb -> '{name}' as {name}" for name in statements.results]
+            yield out.result(f"select {', '.join(columns)}")
+
+    def _statements(self, patience: str) -> Iterator[str]:
+        statements, out = self.at.statements, self._out
+        first = statements.progress.first_values()
+        self._values |= first
+        if progress := values.progress_values(statements.progress):
+            yield f"select {literal(first)} as progress \\gset dd_"
+        yield from map(self._part, statements.opening)
+        self._values |= progress
+        if statements.fall_back:
+            yield self._arm(statements.fall_back)
+        if turn := self._turn([*statements.turn, *statements.checks]):
+            yield out.repeat(turn, patience or "interval '0'") if patience or statements.turn else turn
+            if statements.fall_back and self._planned.step.on_failure == "abort":
+                written = "select :dd_put_back from (select '', '', '', '', 0 where false :dd_fall_back) as undo (field, name, version, original)"
+                yield f"\\if :dd_ok \\else \\\\ {written} \\o /dev/null \\gexec \\o \\endif"
+            yield from self._tally()
+            yield "" if statements.only_delays else out.go_on_if_ok()
+        for part in statements.closing:
+            yield self._part(part)
+        if any(isinstance(part, Note) for part in statements.closing):
+            yield from self._tally()
+
+    def _turn(self, parts: Sequence[Change]) -> str:
+        """Each part runs only if the one before it has passed, or has neither been busy nor stopped the step."""
+        text = ""
+        for part in reversed(parts):
+            if isinstance(part, Ask):
+                keep = "\\set dd_said :dd_summary \\\\\n{}\n\\if :dd_ok \\set dd_summary :dd_said \\endif \\\\"
+                rest = f"\\if :dd_ok {keep.replace('{}', text)} \\endif \\\\" if text else ""
+                own = self.judged(part.query)
+                text = "\n".join(filter(None, (own, rest))) if own else text
+            elif isinstance(part, Note):
+                text = "\n".join((self._noted(part), *([f"\\if :dd_going \\\\\n{text}\n\\endif \\\\"] if text else [])))
+            else:
+                text = "\n".join(filter(None, (self._part(part), text)))
+        return text
+
+    def _part(self, part: Change) -> str:
+        match part:
+            case Ask():
+                binding = self._bind(part.query)
+                if binding.condition is False:
+                    return ""
+                passed = "select true as ok, true as quiet, '' as summary \\gset dd_\n" * (
+                    binding.condition is not True
+                )
+                return f"{passed}{self.judged(part.query)}\n{self._out.go_on_if_ok()}"
+            case Note():
+                return f"{self._noted(part)}\n\\set dd_quiet true\n{self._out.go_on_if_ok()}"
+            case Write():
+                return self._written(part)
+            case Assign():
+                names = Query(
+                    "",
+                    f"select unnest(:{part.name}[]) as name, {f':{part.version}' if part.version else literal('')} as version, :{part.value}{'::float8' * (part.field == 'share')} as value",
+                )
+                return self._set(part.field, Query("", names.text, {"if": part.value} if part.only_if_given else {}))
+            case Set():
+                return self._set(part.field, part.query, part.gives)
+
+    def _noted(self, part: Note) -> str:
+        binding = self._bind(part.query)
+        return only_if(binding.condition, self._answer(binding, ":dd_note"))
+
+    def _written(self, part: Write) -> str:
+        binding = self._bind(part.query)
+        if not part.gives:
+            return only_if(binding.condition, quietly(binding.statements()))
+        self._values[part.gives] = Unknown(f":'dd_{part.gives}'::text[]", is_list=True)
+        ids = "coalesce(array_agg(id::text), '{}')"
+        told = f", :'dd_deprecated'::text[] || {ids} as deprecated" * (self.at.role is Role.DEPRECATE)
+        *first, last = binding.statements(f"select {ids} as {part.gives}{told}, count(*) as count from answer")
+        return "\n".join(
+            filter(None, (quietly(first), f"{last} \\gset dd_", f"\\echo {part.gives.title()}: :dd_count"))
         )
-        return Markup("\\if :dd_ok\n\\echo :dd_summary")
+
+    def _set(self, field: str, query: Query, gives: str = "") -> str:
+        binding = self._bind(query)
+        wanted = f"jsonb_build_object('field', '{field}', 'name', name, 'version', version, 'wanted', value::text)"
+        also = f", coalesce(array_agg(distinct version) filter (where value), '{{}}') as {gives}" * bool(gives)
+        then = f"select {literal(self._planned.id)} as step, coalesce(jsonb_agg({wanted}), '[]') as wanted{also} from answer"
+        if not binding.condition:
+            return ""
+        written = f"select {writing(self.at.target, [field], literal(self._reason))} from :dd_changes \\o /dev/null \\gexec \\o"
+        changed = self._out.change(f"{written}\n:dd_read_back\n:dd_verify")
+        return only_if(binding.condition, f"{binding.statements(then)[-1]} \\gset dd_\n:dd_record\n{changed}")
+
+    def _arm(self, part: Set) -> str:
+        """From here on, the statements for putting things back begin with these."""
+        [rows] = self._bind(part.query).statements(f"select '{part.field}', name, version, value::text, 0 from answer")
+        return f"select {dollar_quoted(f' union all ({rows}) ', 'undo')} as fall_back \\gset dd_"
+
+    def _tally(self) -> Iterator[str]:
+        if results := self.at.statements.results:
+            counts = ", ".join(f"'{name}: ' || (:'dd_progress'::jsonb ->> '{name}')" for name in results)
+            yield f"select concat_ws(', ', {counts}) as tally, :'dd_summary' = '' as quiet \\gset dd_ \\echo :dd_tally"
+
+    @property
+    def _reason(self) -> str:
+        return by_hand_reason(self.at.outline)
+
+    def _answer(self, binding: Binding, ending: str) -> str:
+        words = {key: text for key, text in binding.words.items() if key not in _NOT_FOR_ROWS}
+        if not (statements := binding.statements(f"select {literal(json.dumps(words))} as words, {ending}")):
+            return ""
+        return "\n".join(filter(None, (quietly(statements[:-1]), statements[-1])))
+
+    def _bind(self, query: Query, **more: object) -> Binding:
+        return self.at.bind(query, self._values | more, self._supplied)
 
 
-@dataclass(frozen=True)
-class StepSql:
-    body: str
-    preflight: list[str]
-    """Checks to make before the first step."""
-
-
-def render_step(step: OutlinedStep, outline: Outline, target: type[Target], *, wants_result: bool) -> StepSql:
-    planned, masks = step.planned, outline.has_secrets
-    if step.obstacle:
-        raise NotKnownError(step.obstacle)
-    arguments = {name: _argument(planned, argument) for name, argument in arguments_of(planned.action_type).items()}
-    frame = Frame(planned.id, planned.step.on_failure == "warn", wants_result, masks, masks and step.may_use_secret)
-    names = [f"{target.name}/{planned.step.action}.sql.j2", f"{planned.step.action}.sql.j2"]
-    if planned.action_type.role is Role.DEPRECATE:
-        frame.lacks_renewal, frame.command_param = _lacks_renewal(planned, outline), command_param(outline.runbook)
-    aliases = {f"{name}_": value for name, value in arguments.items()}
-    module = render_template(target, names, planned.action_type, **arguments | aliases | {"step": frame})
-    if wants_result and not frame.gave_result:
-        raise InexpressibleError("a later step uses its results, which its template does not give")
-    body = [tidy(module), *frame.endings]
-    if frame.uses_secret:
-        # PostgreSQL's messages quote values, and psql cannot mask them.
-        body = ["\\set VERBOSITY sqlstate", *body, "\\set VERBOSITY terse"]
-    if planned.action_type.relies_on_fence:
-        body.insert(0, ":dd_check_fences")
-
-    frame.note(warns=False)
-    macros = render_template(target, ["_macros.sql.j2"], step=frame)
-    functions = arguments.get("function")
-    checks = [macros.require_functions(functions.to("text[]"))] if isinstance(functions, Term) and functions else []
-    checks = [tidy(check) for check in (*checks, getattr(module, "preflight", str)()) if tidy(check)]
-    conditions = [sql for condition in planned.conditions if (sql := _condition(condition))]
-    if any("dd_steps" in text for text in (*checks, *conditions)):
-        body, checks = [*checks, *body], []
-    text = "\n".join(body)
-    if any(redact(each) != each for each in (text, *checks, *conditions)):
-        raise InexpressibleError("it holds a password, which belongs in a parameter of type secret")
-    return StepSql(
-        _only_if(conditions, text, "Skipped: its condition is false."), [_only_if(conditions, c) for c in checks]
-    )
-
-
-def _lacks_renewal(step: PlannedStep, outline: Outline) -> Markup | None:
-    commands = commands_after(step.id, [each.planned for each in outline.steps])
-    try:
-        due = [" and ".join(filter(None, map(_condition, command.conditions))) for command in commands]
-    except InexpressibleError:
-        return None  # The command's own step says why.
-    if outline.runbook.leaves_changes or any(not sql or "dd_steps" in sql for sql in due):
-        return None
-    return Markup(f"({' or '.join(due) or 'false'}) is not true")
-
-
-def _argument(step: PlannedStep, argument: Argument) -> Any:
-    node = step.step.arguments.get(argument.name)
-    kind = _SQL_TYPES.get(argument.kind, "text")
-    try:
-        value = argument.fill(node, step.scope, step.prefix)
-    except UnavailableError:
-        if argument.kind == "step":
-            raise NotKnownError(f"its {argument.name} is not known") from None
-        term = term_of_node(node, step.scope)
-        return with_default(Term(term.to(kind).sql, kind, term.optional or term.type == "jsonb"), argument.default)
-    return value if argument.kind in ("sql", "command") else Term.of(value).to(kind)
-
-
-def _condition(condition: Condition) -> str:
-    """Nothing for one that is known to hold."""
-    try:
-        condition.holds(None)
-    except UnavailableError:
-        if len(condition.template.pieces) > 1:
-            raise NotKnownError("its condition mixes text and expressions") from None
-        term = term_of(condition.template.expressions[0], condition.scope)
-        if term.type not in ("text", "jsonb"):
-            return term.truth()
-        return f"({term.truth()} and lower({term.to('text').sql}) <> 'false')"
-    return ""
-
-
-def _only_if(conditions: list[str], body: str, otherwise: str = "") -> str:
-    for sql in reversed(conditions):
-        said = f"\\else\n\\echo {word(otherwise)}\n" if otherwise else ""
-        body = f"select {sql} as due \\gset dd_\n\\if :dd_due\n{body}\n{said}\\endif"
-    return body
+def _timed(text: str) -> str:
+    return f"select clock_timestamp() as began \\gset dd_\n{text}" if "dd_began" in text else text

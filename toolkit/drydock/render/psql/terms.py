@@ -1,17 +1,16 @@
 """Values as SQL: literals for those known now, and expressions for those that only the running script knows."""
 
 import json
-import re
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
 from drydock.db.errors import InvalidInputError
+from drydock.db.literals import NOT_PLAIN, literal
 from drydock.engine.language.values import as_text
 
 _UNKNOWN: Any = object()
 _TYPES = {bool: "boolean", int: "bigint", float: "float8", timedelta: "interval", dict: "jsonb"}
-_NOT_PLAIN = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 class InexpressibleError(InvalidInputError):
@@ -22,32 +21,15 @@ class NotKnownError(InexpressibleError):
     """It would have one, if the value were known when the script is written."""
 
 
-def literal(value: object) -> str:
-    """Always one line, and the same whatever standard_conforming_strings is."""
-    if value is None:
-        return "null"
-    if isinstance(value, bool | int | float):
-        return f"({value})" if value < 0 else as_text(value)
-    if isinstance(value, timedelta):
-        return f"interval '{as_text(value)}'"
-    if isinstance(value, dict):
-        return f"{literal(json.dumps(value, default=as_text))}::jsonb"
-    if isinstance(value, list | tuple):
-        return f"array[{', '.join(map(literal, value))}]" if value else "'{}'::text[]"
-    text = str(value).replace("'", "''")
-    escaped = _NOT_PLAIN.sub(lambda found: f"\\u{ord(found[0]):04x}", text.replace("\\", "\\\\"))
-    return f"'{text}'" if escaped == text else f"E'{escaped}'"
-
-
 def word(value: object) -> str:
     """One argument of a meta-command, in which psql expands neither variables nor backquotes."""
     text = as_text(value).replace("\\", "\\\\").replace("'", "''").replace("\n", "\\n")
-    return "'" + _NOT_PLAIN.sub(lambda found: "".join(f"\\{byte:03o}" for byte in found[0].encode()), text) + "'"
+    return "'" + NOT_PLAIN.sub(lambda found: "".join(f"\\{byte:03o}" for byte in found[0].encode()), text) + "'"
 
 
 def one_line(value: object) -> str:
     """For a comment or a heading, which a line break would end."""
-    return " ".join(_NOT_PLAIN.sub(" ", as_text(value)).split())
+    return " ".join(NOT_PLAIN.sub(" ", as_text(value)).split())
 
 
 @dataclass(frozen=True)
@@ -88,6 +70,8 @@ class Term:
     def to(self, wanted: str) -> "Term":
         if self.known and self.value is None:
             return Term(f"null::{wanted}", wanted, True, _value=None)
+        if self.known and (self.type, wanted) == ("bigint", "float8"):
+            return Term.of(float(self.value))
         return self if wanted == self.type else Term(self._cast(wanted), wanted, self.optional)
 
     def _cast(self, wanted: str) -> str:

@@ -88,15 +88,12 @@ class PgflowTarget(Target):
     def claims(self, start: datetime, end: datetime, width: timedelta) -> list[tuple[str, str, int, int]]:
         return self.conn.execute(_CLAIMS, {"start": start, "end": end, "width": width}).fetchall()
 
-    def queue_names(self) -> list[str]:
-        return pgmq_queues(self.conn)
-
     def queues(self) -> list[Queue]:
         fleet = self.fleet()
         started: dict[str, list[int]] = dict(self.conn.execute(self.schema.fit(_STARTED_MESSAGES)).fetchall())
         ours = {*fleet.flows, *(worker.queue for worker in fleet.workers)}
         queues = []
-        for name in filter(ours.__contains__, self.queue_names()):
+        for name in filter(ours.__contains__, pgmq_queues(self.conn)):
             tasks = started.get(name, [])
             query = sql.SQL(_MESSAGE_COUNTS).format(queue_table(name))
             ready, hidden, read = self.conn.execute(query, [tasks]).fetchall()[0]

@@ -1,0 +1,66 @@
+"""Retiring versions, and going back to one that has run before."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated
+
+from drydock.engine.actions.base import Labels, Role
+from drydock.engine.actions.sql_actions import Changes, SqlChange
+from drydock.engine.actions.statements import SQL, Ask, Set, Statements
+from drydock.engine.actions.workers import OnFunctions
+from drydock.engine.steps.context import Context, Result, StepContext
+from drydock.targets.model import Feature, SampleData
+from drydock.wording import listing
+
+_RETIRE = Set("retired", SQL["versions_to_change"], gives="retired")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Retire(OnFunctions, SqlChange):
+    """Bars every version that the functions have had, but one, from claiming. Results: `retired`, the labels.
+
+    This is what keeps out an old worker that starts late. The label to keep is admitted if it was retired before.
+    """
+
+    role = Role.RETIRE
+    keep: Annotated[str | None, "The version that may go on claiming. Without it, all are retired."] = None
+    statements = Statements(
+        requires=(SQL["functions_exist"], *(SQL[n].taking(version="keep") for n in ("label_is_valid", "label_is_new"))),
+        only_with=frozenset({Feature.VERSIONS}),
+        closing=(Ask(SQL["successor_is_up"]), _RETIRE),
+    )
+
+    def describe(self) -> str:
+        return f"Retire every version of {listing(self.function)}" + (f" but {self.keep}" if self.keep else "")
+
+    def describe_check(self) -> str:
+        return "Read back, every other known version is retired."
+
+    def describe_undo(self) -> str:
+        return "Each version is put back as it was."
+
+    def labels(self) -> Labels:
+        return Labels(new=self.keep)
+
+    def preview(self, ctx: Context) -> str:
+        if Feature.VERSIONS not in ctx.target.features:
+            return f"not applicable: {ctx.target.name} has no {Feature.VERSIONS}"
+        labels = {setting.version for setting, retired in self.listed(ctx, _RETIRE).items() if retired}
+        return f"would retire {listing(sorted(labels)) or 'nothing'}"
+
+    def report(self, ctx: StepContext, done: Changes) -> Result:
+        kept = f"; {self.keep} may claim" if self.keep else ""
+        return Result(f"Retired {listing(done.results['retired']) or 'nothing new'}{kept}.", done.results)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reinstate(Retire):
+    """Like `retire`, for a rollback: the label to keep must have run before, and may still have workers."""
+
+    sample_data = frozenset({SampleData.EARLIER_VERSION})
+    keep: Annotated[str | None, "The version to go back to."] = None
+    statements = replace(
+        Retire.statements, requires=(SQL["functions_exist"], SQL["label_has_run"], SQL["another_label_may_claim"])
+    )
+
+    def describe(self) -> str:
+        return f"Let {self.keep or 'the earlier code'} claim again, and retire the rest of {listing(self.function)}"

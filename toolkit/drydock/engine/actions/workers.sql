@@ -1,0 +1,13 @@
+-- name: are_deprecated
+-- if: workers
+-- fail: Worker {name} is still not deprecated.
+select name from {workers} as worker where alive and id::text = any(:workers::text[])
+
+-- Without labels, only the time at which a worker started tells new code from old.
+-- name: started_after_deploy
+-- if: deploy_ended, not labelled
+-- unknown: Worker {names} of {function_name} started before the deploy ended, and may run old code: restart it.
+select 'unknown' as verdict, function_name, array_agg(name) as names, array_agg(name) as doubts
+from {workers} as worker join {expected} using (function_name)
+where present and state <> 'deprecated' and started_at < :deploy_ended
+group by function_name

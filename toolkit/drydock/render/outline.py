@@ -1,0 +1,287 @@
+"""A runbook's steps in order, with each parameter that was not given standing for a psql variable."""
+
+import re
+import shlex
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+from drydock.db.errors import InvalidInputError
+from drydock.db.redaction import redact, redact_values
+from drydock.engine.actions.base import Action
+from drydock.engine.language.arguments import arguments_of, evaluate, templates_in
+from drydock.engine.language.document import Block, Node
+from drydock.engine.language.model import Param, Runbook, Step
+from drydock.engine.language.params import Given, convert
+from drydock.engine.language.shell_text import Command
+from drydock.engine.language.templates import Expression, Scope, Unavailable, UnavailableError
+from drydock.engine.language.values import CommandText, as_text
+from drydock.engine.planning.plan import MAX_STEPS, Condition, PlannedStep
+from drydock.render.psql.expressions import Later, Results, term_of_node
+from drydock.render.psql.quoting import command_term
+from drydock.render.psql.terms import InexpressibleError, Term
+
+_SECRET = "dd_secret_"
+_SQL_TYPES = {"integer": "bigint", "number": "float8", "boolean": "boolean", "duration": "interval"}
+
+
+def sql_type(param: Param) -> str:
+    return _SQL_TYPES.get(param.type, "text") + ("[]" if param.many else "")
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A parameter that the script takes from `psql -v`, or a secret that it takes from the environment."""
+
+    param: Param
+    optional: bool
+
+    @property
+    def name(self) -> str:
+        return f"{_SECRET}{self.param.env.encode().hex()}" if self.param.type == "secret" else self.param.name
+
+    def stand_in(self) -> Later:
+        param, kind = self.param, sql_type(self.param)
+        typed = f"nullif(:'{self.name}', '')" if self.optional else f":'{self.name}'"
+        if param.many:
+            term = Term(f":'{self.name}_list'::{kind}", kind, self.optional)
+        else:
+            term = Term(typed if kind == "text" else f"{typed}::{kind}", kind, self.optional, self.name)
+        return Later(term=term, example=self._example(), is_command=param.type == "command")
+
+    def _example(self) -> Any:
+        param = self.param
+        if param.default is not None:
+            return convert(param, param.default)
+        if param.type in _SQL_TYPES or param.choices:
+            return Unavailable("")
+        placeholder = f"<{param.name}>"
+        return CommandText(placeholder) if param.type == "command" else [placeholder] if param.many else placeholder
+
+
+@dataclass(frozen=True)
+class OutlinedStep:
+    planned: PlannedStep
+    names: frozenset[str]
+    """The outermost runbook's parameters that it may depend on."""
+    obstacle: str = ""
+
+    @property
+    def may_use_secret(self) -> bool:
+        """In a script that has secrets. A step's result can hold one too."""
+        values = [self.planned.scope.get(name) for name in _names(self.planned.step.arguments)]
+        terms = " ".join(value.term.sql for value in values if isinstance(value, Later))
+        return _SECRET in terms or "dd_steps" in terms or any(isinstance(value, Results) for value in values)
+
+    @cached_property
+    def shown(self) -> PlannedStep:
+        """For descriptions: with a default or a <name> in each variable's place."""
+        return replace(self.planned, scope=_examples(self.planned.scope), conditions=())
+
+    @cached_property
+    def action(self) -> Action | None:
+        """For descriptions. A number or text that is not known reads as the expression that gives it."""
+        return self._example_action(roughly=False)
+
+    @cached_property
+    def rough_action(self) -> Action | None:
+        """For its part in the run, which a default in the place of an unknown timeout does not change."""
+        return self._example_action(roughly=True)
+
+    @property
+    def scope_without_optionals(self) -> Scope:
+        """As for descriptions, but an optional parameter that was not given has no value, unless `when` asks for it."""
+        asked = _condition_names(self.planned.step)
+        scope = self.planned.scope.items()
+        left_out = (name for name, v in scope if isinstance(v, Later) and v.term.optional and name not in asked)
+        return {**self.shown.scope, **dict.fromkeys(left_out)}
+
+    def _example_action(self, *, roughly: bool) -> Action | None:
+        step, filled = self.shown, {}
+        for name, argument in arguments_of(step.action_type).items():
+            node = step.step.arguments.get(name)
+            try:
+                filled[argument.attribute] = argument.fill(node, step.scope, step.prefix)
+            except UnavailableError:
+                if argument.kind not in _STAND_INS:
+                    if argument.required or (argument.default is not None and not roughly):
+                        return None
+                    continue
+                written = as_text([template.show(step.scope) for template in templates_in(node)])
+                filled[argument.attribute] = _STAND_INS[argument.kind](re.sub("{{ (.*?) }}", r"<\1>", written))
+        return step.action_type(**filled)
+
+
+class _NamedNumber(int):
+    """Counts as 1, and prints as its name."""
+
+    name: str
+
+    def __new__(cls, name: str) -> Self:
+        number = super().__new__(cls, 1)
+        number.name = name
+        return number
+
+    def __format__(self, spec: str) -> str:
+        return self.name
+
+    def __str__(self) -> str:
+        return self.name
+
+
+_STAND_INS: dict[str, Callable[[str], object]] = {"integer": _NamedNumber, "text": str, "names": lambda text: (text,)}
+
+
+@dataclass
+class Outline:
+    runbook: Runbook
+    versions_optional: bool
+    fixed: dict[str, Any] = field(default_factory=dict)
+    """The parameters whose values are written into the script."""
+    variables: dict[str, Variable] = field(default_factory=dict)
+    single: list[tuple[str, Term]] = field(default_factory=list)
+    """Steps that repeat over a list that was not given. psql has no loop, so the list must have one item."""
+    preflight: list[OutlinedStep] = field(default_factory=list)
+    steps: list[OutlinedStep] = field(default_factory=list)
+
+    @property
+    def has_secrets(self) -> bool:
+        return any(variable.param.type == "secret" for variable in self.variables.values())
+
+    def expressions(self) -> Iterator[tuple[PlannedStep, Expression]]:
+        for step in (each.planned for each in self.steps):
+            templates = [*templates_in(step.step.arguments), *(condition.template for condition in step.conditions)]
+            yield from ((step, expression) for template in templates for expression in template.expressions)
+
+
+def make_outline(runbook: Runbook, given: Given, *, versions_optional: bool) -> Outline:
+    outline = Outline(runbook, versions_optional)
+    repeated_over = {name for step in (*runbook.preflight, *runbook.steps) for name in _names(step.for_each)}
+    scope: dict[str, Any] = {}
+    for name, param in runbook.params.items():
+        raw = given.get(name, param.default if name in repeated_over else None)
+        if raw is None:
+            scope[name] = _variable(outline, param)
+        else:
+            scope[name] = outline.fixed[name] = convert(param, raw)
+    _expand(outline, runbook, scope, "", (), frozenset(), "")
+    return outline
+
+
+def _variable(outline: Outline, param: Param) -> Later:
+    if redact_values(param.default) != param.default:
+        param = replace(param, default=None, optional=False)  # The password is not written down, so it is demanded.
+    param = replace(param, help=redact(param.help))
+    optional = param.default is None and (param.optional or (outline.versions_optional and param.type == "version"))
+    variable = Variable(param, optional)
+    outline.variables[variable.name] = variable
+    return variable.stand_in()
+
+
+def _expand(
+    outline: Outline,
+    runbook: Runbook,
+    scope: Scope,
+    prefix: str,
+    conditions: tuple[Condition, ...],
+    names: frozenset[str],
+    obstacle: str,
+) -> None:
+    scope = {**scope, "steps": Results(prefix=prefix)}
+    for step, into in [
+        *((s, outline.preflight) for s in runbook.preflight),
+        *((s, outline.steps) for s in runbook.steps),
+    ]:
+        used = names if prefix else _names([step.arguments, step.for_each]) | _condition_names(step)
+        for step_id, turn_scope, in_the_way in _turns(outline, step, scope, prefix):
+            own = (Condition(step.when, turn_scope, prefix),) if step.when else ()
+            planned = PlannedStep(step_id, step, turn_scope, prefix, conditions + own)
+            if not step.included:
+                into.append(OutlinedStep(planned, used, obstacle or in_the_way))
+            elif not planned.ruled_out:
+                inner, also = _included_scope(outline, step.included, step.arguments.get("params"), turn_scope)
+                _expand(
+                    outline,
+                    step.included,
+                    inner,
+                    f"{step_id}.",
+                    planned.conditions,
+                    used,
+                    obstacle or in_the_way or also,
+                )
+            if len(outline.steps) + len(outline.preflight) > MAX_STEPS:
+                raise InvalidInputError(f"The plan has more than {MAX_STEPS} steps.", "Split it.")
+
+
+def _turns(outline: Outline, step: Step, scope: Scope, prefix: str) -> list[tuple[str, Scope, str]]:
+    step_id = prefix + step.id
+    if step.for_each is None:
+        return [(step_id, scope, "")]
+    try:
+        items = evaluate(step.for_each, scope)
+    except UnavailableError:
+        whole, obstacle = _translated(step.for_each, scope, is_command=False)
+        whole = whole if whole.type.endswith("[]") else whole.to("text[]")
+        outline.single.append((step_id, whole))
+        item = Later(term=Term(f"({whole.sql})[1]", whole.type.removesuffix("[]")), example="<item>")
+        return [(f"{step_id}[each]", {**scope, "item": item}, obstacle)]
+    listed = items if isinstance(items, list) else [] if items is None else [items]
+    return list({as_text(i): (f"{step_id}[{as_text(i)}]", {**scope, "item": i}, "") for i in listed}.values())
+
+
+def _included_scope(outline: Outline, included: Runbook, nodes: Node, scope: Scope) -> tuple[Scope, str]:
+    inner: dict[str, Any] = {}
+    obstacle = ""
+    for name, param in included.params.items():
+        node = nodes.get(name) if isinstance(nodes, Block) else None
+        if param.type == "secret" and node is None:
+            inner[name] = _variable(outline, param)
+            continue
+        inner[name] = _passed(param, node, scope)
+        if isinstance(inner[name], Unavailable):
+            term, in_the_way = _translated(node, scope, is_command=param.type == "command")
+            term = with_default(term.to(sql_type(param)), _passed(param, None, scope))
+            example = _passed(param, node, _examples(scope))
+            inner[name] = Later(term=term, example=example, is_command=param.type == "command")
+            obstacle = obstacle or in_the_way
+    return inner, obstacle
+
+
+def with_default(term: Term, default: object) -> Term:
+    if term.type.endswith("[]") and default:
+        return Term(f"coalesce(nullif({term.sql}, '{{}}'), {Term.of(default).sql})", term.type)
+    if term.optional and default is not None:
+        return Term(f"coalesce({term.sql}, {Term.of(default).sql})", term.type)
+    return term
+
+
+def _passed(param: Param, node: Node, scope: Scope) -> Any:
+    try:
+        value = evaluate(node, scope)
+        if param.type == "command" and value is not None:
+            value = Command(templates_in(node)[0], scope).spell(shlex.quote)
+    except UnavailableError as error:
+        return Unavailable(error.message)
+    value = param.default if value in (None, []) else value
+    return ([] if param.many else None) if value is None else convert(param, value)
+
+
+def _translated(node: Node, scope: Scope, *, is_command: bool) -> tuple[Term, str]:
+    """The value and, if it has no SQL, the reason."""
+    try:
+        return command_term(Command(templates_in(node)[0], scope)) if is_command else term_of_node(node, scope), ""
+    except InexpressibleError as error:
+        return Term("null", "text"), error.message
+
+
+def _examples(scope: Scope) -> Scope:
+    return {name: value.example if isinstance(value, Later) else value for name, value in scope.items()}
+
+
+def _names(node: Node) -> frozenset[str]:
+    return frozenset(name for template in templates_in(node) for each in template.expressions for name in each.names)
+
+
+def _condition_names(step: Step) -> frozenset[str]:
+    return frozenset(name for each in (step.when.expressions if step.when else ()) for name in each.names)

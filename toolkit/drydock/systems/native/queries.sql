@@ -1,0 +1,139 @@
+-- Drydock's own queue. The fence is inside the claim, so every answer here is a fact and not a guess.
+
+-- name: functions
+drydock.worker_functions
+
+-- name: versions
+drydock.function_versions
+
+-- name: workers
+drydock.workers
+
+-- name: queues
+drydock.queues
+
+-- name: jobs
+drydock.jobs
+
+-- name: shards
+drydock.shard
+
+-- name: queue_names
+select queue from drydock.queues
+union select unnest(queues) from drydock.function_versions
+union select queue collate "default" from drydock.live_job
+union select queue collate "default" from drydock.finished_job where status = 'dead'
+
+-- name: running
+select job.id, kind, queue, claimed_function as function_name, claimed_at,
+    format('%s (%s, pid %s)', claimed_by, claimed_version, pid) as worker,
+    deprecated_at is not null or not enabled as is_stopping
+from drydock.live_job as job left join drydock.worker on worker.id = worker_id
+    left join drydock.worker_functions as fence on fence.function_name = claimed_function
+where state = 'running'
+
+-- Two branches, because only a filter on ended_at uses an index.
+-- name: claims
+select claimed_function as function_name, claimed_version as version,
+    floor(extract(epoch from claimed_at - :start) / extract(epoch from :width))::integer as period, count(*) as claims
+from (
+    select * from drydock.attempts where ended_at >= :start
+    union all select * from drydock.attempts where outcome = 'running'
+) as attempt
+where claimed_at >= :start and claimed_at < :end
+group by 1, 2, 3
+
+-- name: label_is_valid
+-- fail: No worker can report the version label '{version}'.
+-- remedy: Use 1 to 128 letters, digits and _ . : @ / + -, starting with a letter or digit.
+select :version as version where :version !~ '^[A-Za-z0-9][A-Za-z0-9_.:@/+-]{0,127}$'
+
+-- name: destination_is_valid
+-- fail: A queue's name has at most 128 characters.
+-- remedy: Choose a shorter one.
+select :to as queue where length(:to) > 128
+
+-- Functions, then versions, then queues, as the setters do. A row must exist to be locked, so it is made.
+-- name: lock
+select from drydock.worker_functions where function_name in (select name from {wanted} where field <> 'paused')
+order by function_name for no key update;
+insert into drydock.function_versions (function_name, version)
+select name, version from {wanted} where version <> '' order by 1, 2 on conflict do nothing;
+select from drydock.function_versions where (function_name, version) in (select name, version from {wanted})
+order by function_name, version for no key update;
+insert into drydock.queues (queue) select name from {wanted} where field = 'paused' order by 1 on conflict do nothing;
+select from drydock.queues where queue in (select name from {wanted} where field = 'paused')
+order by queue for no key update
+
+-- name: set_enabled
+select drydock.set_function_enabled(:name, :value, :actor, :reason)
+
+-- name: set_paused
+select drydock.set_queue_paused(:name, :value, :actor, :reason)
+
+-- name: set_retired
+select drydock.set_version_retired(:name, :version, :value, :actor, :reason)
+
+-- name: set_share
+select drydock.set_version_share(:name, :version, :value, :actor, :reason)
+
+-- name: deprecate
+-- expect: the ids of the workers that were told
+select id from unnest(:function) as name, drydock.deprecate_workers(name
+    , versions => nullif(array[:version], '{null}') -- if version
+    , spare => array[:keep] -- if keep
+) as id
+
+-- name: deprecate_spare_worker
+select name, pid, version from {spare_worker}, drydock.deprecate_workers(:function, ids => array[id])
+
+-- name: assist_drain
+-- about: With every worker gone, nobody else would take back a dead one's jobs
+select drydock.rescue()
+
+-- name: trial
+select * from drydock.judge_version(:function, :version, :since, :watch, :samples::integer, :tolerance, :is_last_look)
+
+-- name: close_shard
+select drydock.close_shard(:shard)
+
+-- A shard ties its jobs to their queue.
+-- name: movable
+select * from drydock.jobs where queue = :queue and shard_id is null
+    and kind = any(:kind) -- if kind
+
+-- name: moved
+select moved, last_id from drydock.settings, drydock.move_jobs(
+    :queue, :to, nullif(:kind, '{}'), :after, least(:batch, max_maintenance_batch)::integer, :up_to)
+
+-- name: rescued
+select drydock.rescue(least(1000, max_maintenance_batch)) as jobs, drydock.settle() from drydock.settings
+
+-- The job is due again after its worker's lease, by when that worker has heard of it or has given the job up.
+-- name: taken_back
+select id from (
+    select job.id, token, lease from drydock.live_job as job left join drydock.worker on worker.id = worker_id
+    where job.id in (select id from {long_running}) order by claimed_at limit 500
+) as stuck
+where drydock.release(array[id], array[token], true, coalesce(lease, '0')) = '{applied}'
+
+-- name: dead
+select id, queue, kind, coalesce(drydock.find_in_error(last_error, :error), 'no error') as error from drydock.jobs
+where finished and status = 'dead' and queue = :queue and finished_at < :began
+    and kind = :kind -- if kind
+    and drydock.find_in_error(last_error, :error) is not null -- if error
+    and finished_at >= :began - :died_within -- if died_within
+
+-- name: revived
+select revived.id, outcome = 'applied' as is_revived from drydock.settings, drydock.retry_dead_jobs(
+    :queue, :kind, :error, :began - :died_within::interval, :began, :after::bigint,
+    least(:size, :batch, max_maintenance_batch)::integer) as revived (id, outcome)
+
+-- name: retries
+select job as id, first.outcome is null and exists (select from drydock.live_job where id = job) as is_untried,
+    case when first.outcome in ('failed', 'capped', 'crashed') then coalesce(first.detail, first.outcome) end as error
+from unnest(:ids::bigint[]) as job left join lateral (
+    select outcome, detail from drydock.past_claim
+    where job_id = job and ended_at >= :since and outcome not in ('released', 'interrupted')
+    order by claim_number limit 1
+) as first on true
