@@ -27,7 +27,7 @@ from drydock.engine.planning.fences import Fences
 from drydock.render.printing import Position, as_macro
 from drydock.render.psql.setup import by_hand_reason
 from drydock.render.psql.terms import InexpressibleError, Term
-from drydock.targets.model import Setting
+from drydock.targets.model import Field, Setting
 from drydock.targets.queries import Query, Unknown
 from drydock.wording import listing
 
@@ -76,9 +76,8 @@ class PlainStep:
         for fence in self.at.lifted_fences():
             yield from self.asked(SQL["fence_held"], function=PlainStep(fence).given["function"])
         if self._shown.action_type.relies_on_fence and (relied_on := self.at.relied_on()):
-            yield Block(
-                f"First see that these steps still give what is expected: {listing(each.step.shown.id for each in relied_on)}."
-            )
+            ids = listing(each.step.shown.id for each in relied_on)
+            yield Block(f"First check again, without changing anything, what these steps expect: {ids}.")
 
     def _from_template(self) -> Iterator[Block]:
         text = str(self._template).strip()
@@ -143,10 +142,10 @@ class PlainStep:
             case Set():
                 columns = {name: Unknown(name) for name in ("name", "version", "value")}
                 *_, write = self._writing(part.field, **columns)
-                then = f"select answer.* from answer, lateral ({write}) as written"
+                then = f"select answer.* from answer, lateral (\n    {write}\n) as written"
                 yield Block(
                     code=_script(self.at.bind(part.query, self._values).statements(then)),
-                    expect=f"Expect a row for each version whose {part.field} has changed.",
+                    expect=f"Expect a row for each version that has changed, with the new value of {part.field}.",
                 )
 
     def _written(self, settings: Sequence[Setting], value: object) -> str:
@@ -157,7 +156,9 @@ class PlainStep:
         return _script([*statements, *self._reading(settings)])
 
     def _writing(self, field: str, **values: object) -> list[str]:
-        return self.at.bind(Query(f"set_{field}", "{settings}"), self._values | values).statements()
+        if not (query := self.at.target.queries.get(f"set_{field}")):
+            raise InexpressibleError(f"{self.at.target.name} is written in Python, so use the whole script")
+        return self.at.bind(query, self._values | values).statements()
 
     def _reading(self, settings: Sequence[Setting]) -> list[str]:
         names = {read: [s.name for s in settings if _READS[s.field] == read] for read in _READS.values()}
@@ -172,13 +173,15 @@ class PlainStep:
         given = self.given
         match kind:
             case kinds.RecordSettings():
-                for field, argument in (("enabled", "function"), ("paused", "queue")):
-                    if names := listed(given[argument]):
-                        note = f"Write down {field}{' (false for a queue without a row)' * (field == 'paused')}. It is the recorded value, which a later step puts back."
-                        yield Block(code=_script(self._reading([Setting(field, name) for name in names])), expect=note)  # type: ignore[arg-type]
+                switches: dict[Field, Any] = {"enabled": given["function"], "paused": given["queue"]}
+                for field in (field for field, names in switches.items() if names):
+                    reading = self._reading([Setting(field, name) for name in switches[field]])
+                    absent = ", which is false for a queue without a row" * (field == "paused")
+                    yield Block("", _script(reading), f"Write down {field}{absent}. That is the recorded value.")
             case kinds.RestoreSettings():
                 for setting in self._recorded_by(given["from"]):
-                    lead = f"Fill in the value that step {given['from']} found for {setting}. If someone else has changed it since, ask them first."
+                    lead = f"Fill in the value that step {given['from']} found for {setting}."
+                    lead += " If someone else has changed it since, ask them first."
                     yield Block(lead, self._written([setting], _RECORDED), f"Expect {setting.field} to be that value.")
             case kinds.RunCommand():
                 yield from (

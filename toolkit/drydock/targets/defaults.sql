@@ -7,8 +7,8 @@
 -- fail: There is no worker function named {name}.
 -- remedy: {known:function} A function exists once a worker has started.
 -- exit: 2
-select name, array(select function_name from {functions} as function) as known from unnest(:function[]) as name
-where name not in (select function_name from {functions} as function)
+select name, array(select function_name from {functions} as function) as known
+from unnest(:function[]) as name where name not in (select function_name from {functions} as function)
 
 -- name: queues_exist
 -- about: Queues that do not exist

@@ -109,15 +109,23 @@ class Binding:
 
     def statements(self, then: str = "") -> list[str]:
         """With `then`, the rows are called `answer`, and that is the query which reads them."""
-        named = [*self._named.values(), *([_with_name("answer as", self._last)] if then else [])]
-        last = f"with {', '.join(named)}\n{then or self._last}" if named else self._last
-        return [*self._first, last] if self.condition else []
+        if not self.condition:
+            return []
+        named = {**self._named, "answer": _with_name("answer as", self._last)} if then else self._named
+        return [*self._first, _whole(named, then or self._last)]
 
     def _fill(self, query: Query) -> str:
-        text = _OPTIONAL_LINE.sub(self._optional_line, query.text)
-        *first, last = (_PLACE.sub(self._place, each[0].strip()) for each in _STATEMENT.finditer(text.strip()))
-        self._first += [statement for statement in first if statement not in self._first]
-        return last
+        """Returns its last statement. Those before it are run first, each with the relations that it names."""
+        *first, last = (
+            each[0].strip() for each in _STATEMENT.finditer(_OPTIONAL_LINE.sub(self._optional_line, query.text).strip())
+        )
+        for statement in first:
+            outer, self._named = self._named, {}
+            filled = _PLACE.sub(self._place, statement)
+            if (whole := _whole(self._named, filled)) not in self._first:
+                self._first.append(whole)
+            self._named = outer
+        return _PLACE.sub(self._place, last)
 
     def _optional_line(self, line: re.Match[str]) -> str:
         indent, joint, rest, name, end = (part or "" for part in line.groups())
@@ -161,6 +169,10 @@ class Binding:
             how = "as not materialized" if query.words.get("materialized") == "no" else "as"
             self._named[name] = _with_name(f"{name} {how}", body)
         return name
+
+
+def _whole(named: Mapping[str, str], statement: str) -> str:
+    return f"with {', '.join(named.values())}\n{statement}" if named else statement
 
 
 def _with_name(name: str, body: str) -> str:

@@ -17,8 +17,10 @@ where version is distinct from :version
 
 -- A guess at the new workers: the old ones' queues, and their kinds too unless better is known.
 -- name: likely_workers
-select function_name, queues, coalesce(nullif(:kinds::text[], '{}'), (select array_agg(kind) from {registered}, unnest(kinds) as kind
-    where function_name = old.function_name and version = :version), kinds) as kinds from {old_workers} as old
+select function_name, queues, coalesce(
+    nullif(:kinds, '{}'), -- if kinds
+    (select array_agg(kind) from {registered}, unnest(kinds) as kind where function_name = old.function_name and version = :version),
+    kinds) as kinds from {old_workers} as old
 
 -- A function that is disabled has no worker to ask.
 -- name: new_workers

@@ -12,9 +12,11 @@ from drydock.render.psql.writer import CAPTURE_QUIETLY, Writer, only_if
 
 Arguments = Mapping[str, Any]
 
-_CONNECTION = r"""-- The command connects where psql has. A password must come from PGPASSWORD or ~/.pgpass, and TLS settings from PG*.
-select string_agg(format('%s=''%s''', name, replace(replace(value, chr(92), repeat(chr(92), 2)), '''', chr(92) || '''')), ' ') as dsn
-from (values ('host', :'HOST'), ('port', :'PORT'), ('dbname', :'DBNAME'), ('user', :'USER')) as part (name, value) \gset dd_"""
+_CONNECTION = r"""-- The command connects where psql has, with the password of PGPASSWORD or ~/.pgpass.
+select string_agg(name || '=' || chr(39)
+    || replace(replace(value, chr(92), repeat(chr(92), 2)), chr(39), chr(92) || chr(39)) || chr(39), ' ') as dsn
+from (values ('host', :'HOST'), ('port', :'PORT'), ('dbname', :'DBNAME'), ('user', :'USER')) as part (name, value)
+\gset dd_"""
 
 
 def write_language(kind: kinds.Language, out: Writer, given: Arguments, patience: str, uses_secret: bool) -> list[str]:
@@ -45,7 +47,8 @@ def drydock_command(kind: kinds.DrydockCommand, out: Writer, given: Arguments, p
     command = f"select 'drydock {kind.words}{more} ' || {quoted} as command\nfrom unnest({' || '.join(words)}) as word"
     exited = (
         "select :'dd_exit' = '0' as ok, :'dd_exit' <> '1' as final,"
-        f" concat_ws(chr(10), nullif(:'dd_output', ''), format('drydock {kind.words}{more} exited %s.', :'dd_exit')) as summary"
+        " concat_ws(chr(10), nullif(:'dd_output', ''),"
+        f" format('drydock {kind.words}{more} exited %s.', :'dd_exit')) as summary"
     )
     if patience:
         ran = out.repeat(f"{CAPTURE_QUIETLY}\n{exited} \\gset dd_ \\\\", patience)
@@ -69,7 +72,8 @@ def _record(out: Writer, function: Term, queue: Term) -> list[str]:
     named = {field: names.sql for field, names in {"enabled": function, "paused": queue}.items()}
     wanted = [f"select '{field}', unnest({names}), ''" for field, names in named.items() if names != literal([])]
     found = (
-        f"coalesce(jsonb_object_agg(name, original::boolean) filter (where field = '{field}' and name = any({names})), '{{}}') as {field}"
+        f"coalesce(jsonb_object_agg(name, original::boolean)"
+        f" filter (where field = '{field}' and name = any({names})), '{{}}') as {field}"
         for field, names in named.items()
     )
     return [out.record(" union all ".join(wanted)), out.result(f"select {', '.join(found)} from :dd_records")]
@@ -83,9 +87,7 @@ def _restore(out: Writer, source: str) -> list[str]:
     return [
         "select coalesce(jsonb_agg(to_jsonb(recorded) || jsonb_build_object('wanted', original)), '[]') as wanted",
         f"from :dd_records join :dd_settings using (field, name, version)\nwhere {recorded_there} \\gset dd_",
-        out.change(
-            f"select :dd_put_back from :dd_changes \\o /dev/null \\gexec \\o\n:dd_read_back\n{out.go_on_if_ok()}"
-        ),
+        out.change(f"select :dd_put_back from :dd_changes :dd_write\n:dd_read_back\n{out.go_on_if_ok()}"),
     ]
 
 
@@ -103,7 +105,8 @@ def _question(out: Writer, question: Term) -> list[str]:
     shown = r"\echo :dd_question"
     if out.masks:
         command = word("printenv DRYDOCK_QUESTION")
-        shown = f"""\\setenv DRYDOCK_QUESTION :dd_question \\setenv DRYDOCK_COMMAND {command}\n\\set dd_printed `sh -c "$DRYDOCK_MASKED"`"""
+        shown = f"\\setenv DRYDOCK_QUESTION :dd_question \\setenv DRYDOCK_COMMAND {command}\n"
+        shown += r'\set dd_printed `sh -c "$DRYDOCK_MASKED"`'
     # On one line, because psql would take a pasted line after the prompt for the answer.
     asked = (
         r"\if :{?dd_yes} \set dd_answer :dd_yes \else \prompt 'Type yes to go on: ' dd_answer \endif \\ "
@@ -139,8 +142,10 @@ def _own_sql(out: Writer, given: Arguments, uses_secret: bool) -> list[str]:
 
 def _condition(condition: Sql, message: Term, uses_secret: bool) -> str:
     rows = "left(string_agg(nullif(to_jsonb(found) - 'holds', '{}')::text, ' ') filter (where holds is not true), 2000)"
+    more = "" if uses_secret else f", {message.sql}, {rows}"
     return (
-        "select coalesce(bool_and(holds is true), false) as ok, case when bool_and(holds is true) then 'The condition is true.'\n"
-        f"    else concat_ws(' ', 'The condition is not true.'{'' if uses_secret else f', {message.sql}, {rows}'}) end as summary\n"
+        "select coalesce(bool_and(holds is true), false) as ok,\n"
+        "    case when bool_and(holds is true) then 'The condition is true.'\n"
+        f"    else concat_ws(' ', 'The condition is not true.'{more}) end as summary\n"
         f"from (\n{statements_of(condition).only()}\n) as found (holds)"
     )

@@ -134,8 +134,7 @@ class StepSql:
         if turn := self._turn([*statements.turn, *statements.checks]):
             yield out.repeat(turn, patience or "interval '0'") if patience or statements.turn else turn
             if statements.fall_back and self._planned.step.on_failure == "abort":
-                written = "select :dd_put_back from (select '', '', '', '', 0 where false :dd_fall_back) as undo (field, name, version, original)"
-                yield f"\\if :dd_ok \\else \\\\ {written} \\o /dev/null \\gexec \\o \\endif"
+                yield ":dd_roll_back"
             yield from self._tally()
             yield "" if statements.only_delays else out.go_on_if_ok()
         for part in statements.closing:
@@ -173,11 +172,10 @@ class StepSql:
             case Write():
                 return self._written(part)
             case Assign():
-                names = Query(
-                    "",
-                    f"select unnest(:{part.name}[]) as name, {f':{part.version}' if part.version else literal('')} as version, :{part.value}{'::float8' * (part.field == 'share')} as value",
-                )
-                return self._set(part.field, Query("", names.text, {"if": part.value} if part.only_if_given else {}))
+                version = f":{part.version}" if part.version else "''"
+                value = f":{part.value}{'::float8' * (part.field == 'share')}"
+                rows = f"select unnest(:{part.name}[]) as name, {version} as version, {value} as value"
+                return self._set(part.field, Query("", rows, {"if": part.value} if part.only_if_given else {}))
             case Set():
                 return self._set(part.field, part.query, part.gives)
 
@@ -201,11 +199,12 @@ class StepSql:
         binding = self._bind(query)
         wanted = f"jsonb_build_object('field', '{field}', 'name', name, 'version', version, 'wanted', value::text)"
         also = f", coalesce(array_agg(distinct version) filter (where value), '{{}}') as {gives}" * bool(gives)
-        then = f"select {literal(self._planned.id)} as step, coalesce(jsonb_agg({wanted}), '[]') as wanted{also} from answer"
+        then = f"select {literal(self._planned.id)} as step, coalesce(jsonb_agg({wanted}), '[]') as wanted{also}"
+        then += " from answer"
         if not binding.condition:
             return ""
-        written = f"select {writing(self.at.target, [field], literal(self._reason))} from :dd_changes \\o /dev/null \\gexec \\o"
-        changed = self._out.change(f"{written}\n:dd_read_back\n:dd_verify")
+        statement = writing(self.at.target, [field], literal(by_hand_reason(self.at.outline)))
+        changed = self._out.change(f"select {statement} from :dd_changes :dd_write\n:dd_read_back\n:dd_verify")
         return only_if(binding.condition, f"{binding.statements(then)[-1]} \\gset dd_\n:dd_record\n{changed}")
 
     def _arm(self, part: Set) -> str:
@@ -217,10 +216,6 @@ class StepSql:
         if results := self.at.statements.results:
             counts = ", ".join(f"'{name}: ' || (:'dd_progress'::jsonb ->> '{name}')" for name in results)
             yield f"select concat_ws(', ', {counts}) as tally, :'dd_summary' = '' as quiet \\gset dd_ \\echo :dd_tally"
-
-    @property
-    def _reason(self) -> str:
-        return by_hand_reason(self.at.outline)
 
     def _answer(self, binding: Binding, ending: str) -> str:
         words = {key: text for key, text in binding.words.items() if key not in _NOT_FOR_ROWS}

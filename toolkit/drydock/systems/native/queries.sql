@@ -26,7 +26,7 @@ union select queue collate "default" from drydock.finished_job where status = 'd
 
 -- name: running
 select job.id, kind, queue, claimed_function as function_name, claimed_at,
-    format('%s (%s, pid %s)', claimed_by, claimed_version, pid) as worker,
+    format('%s (%s%s)', claimed_by, claimed_version, ', pid ' || pid) as worker,
     deprecated_at is not null or not enabled as is_stopping
 from drydock.live_job as job left join drydock.worker on worker.id = worker_id
     left join drydock.worker_functions as fence on fence.function_name = claimed_function
@@ -79,10 +79,10 @@ select drydock.set_version_share(:name, :version, :value, :actor, :reason)
 
 -- name: deprecate
 -- expect: the ids of the workers that were told
-select id from unnest(:function) as name, drydock.deprecate_workers(name
-    , versions => nullif(array[:version], '{null}') -- if version
-    , spare => array[:keep] -- if keep
-) as id
+select id from unnest(:function) as name, drydock.deprecate_workers(
+    versions => nullif(array[:version], '{null}'), -- if version
+    spare => array[:keep], -- if keep
+    function_name => name) as id
 
 -- name: deprecate_spare_worker
 select name, pid, version from {spare_worker}, drydock.deprecate_workers(:function, ids => array[id])
