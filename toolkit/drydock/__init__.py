@@ -14,10 +14,10 @@ _NAMES = {
     "migrate.install": ("install",),
     "queue.app": ("App", "Event"),
     "queue.client": ("AsyncClient", "Client"),
-    "queue.client.claims": ("ClaimedJob",),
-    "queue.client.enqueueing": ("Enqueued",),
-    "queue.client.jobs": ("JobRecord",),
-    "queue.client.specs": ("JobOptions", "NewJob"),
+    "queue.client.operations.claims": ("ClaimedJob",),
+    "queue.client.operations.enqueueing": ("Enqueued",),
+    "queue.client.operations.jobs": ("JobRecord",),
+    "queue.client.operations.specs": ("JobOptions", "NewJob"),
     "queue.job": ("ChildResult", "ClaimLostError", "Job"),
     "queue.supervisor": ("Supervisor",),
     "queue.worker": ("Worker",),
@@ -48,10 +48,10 @@ if TYPE_CHECKING:
     from drydock.migrate.install import install
     from drydock.queue.app import App, Event
     from drydock.queue.client import AsyncClient, Client
-    from drydock.queue.client.claims import ClaimedJob
-    from drydock.queue.client.enqueueing import Enqueued
-    from drydock.queue.client.jobs import JobRecord
-    from drydock.queue.client.specs import JobOptions, NewJob
+    from drydock.queue.client.operations.claims import ClaimedJob
+    from drydock.queue.client.operations.enqueueing import Enqueued
+    from drydock.queue.client.operations.jobs import JobRecord
+    from drydock.queue.client.operations.specs import JobOptions, NewJob
     from drydock.queue.job import ChildResult, ClaimLostError, Job
     from drydock.queue.supervisor import Supervisor
     from drydock.queue.worker import Worker

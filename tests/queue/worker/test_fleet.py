@@ -98,8 +98,8 @@ def backlog(app, jobs, gate):
 def test_jobs_claimed_ahead_do_not_start_once_a_fence_or_pause_is_heard_of(
     app, serve, jobs, conn, gate, backlog, monkeypatch, fence, hearing
 ):
-    monkeypatch.setattr("drydock.queue.worker.runner.LONGEST_WAIT", 3600)
-    monkeypatch.setattr("drydock.queue.worker.prefetch.Prefetch.ahead", lambda *_: 1000)
+    monkeypatch.setattr("drydock.queue.worker.running.runner.LONGEST_WAIT", 3600)
+    monkeypatch.setattr("drydock.queue.worker.claiming.prefetch.Prefetch.ahead", lambda *_: 1000)
     serve(app, concurrency=2, **hearing)
     wait_until(lambda: len(backlog) == 2 and jobs.count("running") == 50)
     conn.execute(f"select drydock.{fence}")

@@ -12,7 +12,7 @@ import msgspec
 
 from drydock.db.errors import ConfigurationError
 from drydock.queue import codec
-from drydock.queue.client.specs import NO_PAYLOAD, JobOptions, lone_job
+from drydock.queue.client.operations.specs import NO_PAYLOAD, JobOptions, lone_job
 from drydock.queue.cron import CatchUp, Cron
 from drydock.queue.job import Duration, Job, to_seconds
 from drydock.wording import suggest

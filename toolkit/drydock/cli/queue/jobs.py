@@ -16,7 +16,7 @@ from drydock.db.redaction import redact
 from drydock.durations import format_duration
 from drydock.queue import codec
 from drydock.queue.client import Client
-from drydock.queue.client.jobs import Attempt, JobRecord
+from drydock.queue.client.operations.jobs import Attempt, JobRecord
 from drydock.queue.job import ChildResult
 
 app = typer.Typer(no_args_is_help=True, help="List, inspect, cancel, retry and prune jobs.")

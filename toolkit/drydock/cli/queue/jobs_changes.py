@@ -13,7 +13,7 @@ from drydock.db.identity import current_actor
 from drydock.engine.language.values import to_choice
 from drydock.queue.client import Client
 from drydock.queue.client.bulk import LIVE, Selection, all_jobs
-from drydock.queue.client.jobs import Change, FinalStatus, Status
+from drydock.queue.client.operations.jobs import Change, FinalStatus, Status
 from drydock.wording import count, listing
 
 Queue = Annotated[str | None, typer.Option(metavar="NAME", help="Only this queue's jobs.")]

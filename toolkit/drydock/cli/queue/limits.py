@@ -11,7 +11,7 @@ from drydock.cli.queue.common import Reason, report, show_rows, who_and_why
 from drydock.db.errors import InvalidInputError
 from drydock.engine.language.values import to_choice
 from drydock.queue.client import Client
-from drydock.queue.client.limits import Limit, Scope
+from drydock.queue.client.operations.limits import Limit, Scope
 from drydock.wording import suggest
 
 app = typer.Typer(no_args_is_help=True, help="List and override concurrency limits, rate limits and fairness caps.")

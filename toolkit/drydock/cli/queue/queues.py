@@ -19,7 +19,7 @@ from drydock.engine.journal.manual_change import change_setting
 from drydock.engine.journal.session import Session
 from drydock.engine.language.values import to_choice, to_name
 from drydock.queue.client import Client
-from drydock.queue.client.controls import Access, QueueSummary, Settings
+from drydock.queue.client.operations.controls import Access, QueueSummary, Settings
 from drydock.targets.model import Setting
 from drydock.wording import count, suggest
 

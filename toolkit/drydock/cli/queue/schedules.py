@@ -10,7 +10,7 @@ from drydock.cli.output import print_json, say, text
 from drydock.cli.queue.common import Reason, may_go_on, report, show_rows, who_and_why
 from drydock.db.errors import ConfigurationError, InvalidInputError
 from drydock.queue.client import Client
-from drydock.queue.client.schedules import Schedule
+from drydock.queue.client.operations.schedules import Schedule
 from drydock.wording import suggest
 
 app = typer.Typer(no_args_is_help=True, help="List, pause, resume and delete cron schedules.")

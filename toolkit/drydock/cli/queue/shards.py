@@ -9,7 +9,7 @@ from drydock.cli.output import print_json, say
 from drydock.cli.queue.common import parse_time, report, show_rows
 from drydock.db.errors import InvalidInputError
 from drydock.queue.client import Client
-from drydock.queue.client.shards import Shard
+from drydock.queue.client.operations.shards import Shard
 from drydock.wording import count
 
 app = typer.Typer(no_args_is_help=True, help="List, create and close shards of scheduled jobs.")

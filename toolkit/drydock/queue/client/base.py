@@ -9,14 +9,14 @@ from typing import Any, Generic, Self, TypeVar
 from drydock.db.connect import DEFAULT_DEADLINE, resolve_dsn
 from drydock.db.errors import InvalidInputError
 from drydock.queue.client.call import AnyConnection, Operation
-from drydock.queue.client.claims import Claims
-from drydock.queue.client.controls import Controls
-from drydock.queue.client.enqueueing import Enqueueing
-from drydock.queue.client.jobs import Jobs
-from drydock.queue.client.limits import Limits
+from drydock.queue.client.operations.claims import Claims
+from drydock.queue.client.operations.controls import Controls
+from drydock.queue.client.operations.enqueueing import Enqueueing
+from drydock.queue.client.operations.jobs import Jobs
+from drydock.queue.client.operations.limits import Limits
+from drydock.queue.client.operations.schedules import Schedules
+from drydock.queue.client.operations.shards import Shards
 from drydock.queue.client.pool import C, Pool
-from drydock.queue.client.schedules import Schedules
-from drydock.queue.client.shards import Shards
 from drydock.queue.job import Duration, to_seconds
 
 Kind = TypeVar("Kind", bound=AnyConnection)

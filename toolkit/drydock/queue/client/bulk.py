@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
 from drydock.queue.client.blocking import Client
-from drydock.queue.client.jobs import Change, FinalStatus, JobRecord, Status, Target
+from drydock.queue.client.operations.jobs import Change, FinalStatus, JobRecord, Status, Target
 
 Action = Literal["cancel", "retry"]
 

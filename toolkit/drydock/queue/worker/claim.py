@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from drydock.queue.job import Job, Outcome, OwnConnection, StopReason, Transaction
-from drydock.queue.worker.deputy_program import STARTED_AT
+from drydock.queue.worker.running.deputy_program import STARTED_AT
 
 GIVEN_BACK = Outcome("give_back")
 INTERRUPTED = Outcome("interrupt")

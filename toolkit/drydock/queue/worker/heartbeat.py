@@ -11,8 +11,8 @@ from drydock.db.errors import DrydockError, IncompatibleSchemaError
 from drydock.queue.link import Link, Trouble, log
 from drydock.queue.listener import Listener
 from drydock.queue.worker.claim import Claim, ids_and_tokens
-from drydock.queue.worker.deputy_program import LONGEST_DOUBT
 from drydock.queue.worker.parts import Parts
+from drydock.queue.worker.running.deputy_program import LONGEST_DOUBT
 from drydock.queue.worker.standing import RETIRED_AND_FENCED
 
 _REGISTER = "select drydock.register_worker(%s, %s, %s, %s, %s::text[], %s::text[], %s, %s, %s::int, %s::int)"

@@ -17,11 +17,11 @@ from drydock.queue.link import Trouble, is_passing, log
 from drydock.queue.listener import Listener, resolve_listen_dsn
 from drydock.queue.logs import print_by_the_line
 from drydock.queue.threads import stop_signals
-from drydock.queue.worker.claimer import Claimer
+from drydock.queue.worker.claiming.claimer import Claimer
 from drydock.queue.worker.departure import Departure
 from drydock.queue.worker.heartbeat import Heartbeat
-from drydock.queue.worker.loop import run_loop
 from drydock.queue.worker.parts import Parts
+from drydock.queue.worker.running.loop import run_loop
 from drydock.queue.worker.settings import Identity, Settings, Tuning
 from drydock.queue.worker.standing import Standing
 from drydock.queue.worker.upkeep import keep_up

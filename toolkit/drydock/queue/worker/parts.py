@@ -11,16 +11,16 @@ from drydock.queue.app import App
 from drydock.queue.threads import Bell, start_thread
 from drydock.queue.worker.claim import Claim
 from drydock.queue.worker.departure import Departure
-from drydock.queue.worker.deputy import Deputy
-from drydock.queue.worker.hooks import Hooks
 from drydock.queue.worker.links import Links
-from drydock.queue.worker.pools import Pools
-from drydock.queue.worker.recorder import Recorder
-from drydock.queue.worker.runner import Runner
+from drydock.queue.worker.recording.pools import Pools
+from drydock.queue.worker.recording.recorder import Recorder
+from drydock.queue.worker.recording.transactions import open_transaction
+from drydock.queue.worker.running.deputy import Deputy
+from drydock.queue.worker.running.hooks import Hooks
+from drydock.queue.worker.running.runner import Runner
+from drydock.queue.worker.running.subprocesses import SubprocessFailures
+from drydock.queue.worker.running.tracing import Tracer
 from drydock.queue.worker.settings import Identity, Settings
-from drydock.queue.worker.subprocesses import SubprocessFailures
-from drydock.queue.worker.tracing import Tracer
-from drydock.queue.worker.transactions import open_transaction
 
 
 class Parts:

@@ -14,8 +14,8 @@ from drydock.queue.link import Link, Trouble, is_passing, is_too_slow, log
 from drydock.queue.threads import Bell
 from drydock.queue.worker.claim import UNCOMMITTED, Claim
 from drydock.queue.worker.departure import Departure
-from drydock.queue.worker.hooks import Hooks
-from drydock.queue.worker.outcomes import statement
+from drydock.queue.worker.recording.outcomes import statement
+from drydock.queue.worker.running.hooks import Hooks
 
 _MOST_CHARACTERS = 8_000_000
 _MOST_PUT_OFF = 10

@@ -13,8 +13,8 @@ from drydock.db.adapters import read_text_as_text, spell_what_is_lacking
 from drydock.db.errors import InvalidInputError
 from drydock.queue.job import COMPLETED, ClaimLostError, Transaction
 from drydock.queue.worker.claim import Claim
-from drydock.queue.worker.outcomes import Statement, statement
-from drydock.queue.worker.pools import Pools
+from drydock.queue.worker.recording.outcomes import Statement, statement
+from drydock.queue.worker.recording.pools import Pools
 
 
 def open_transaction(pools: Pools, job: Claim, conn: Any) -> Transaction:

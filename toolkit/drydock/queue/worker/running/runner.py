@@ -13,14 +13,14 @@ from drydock.queue.app import Handler
 from drydock.queue.job import StopReason
 from drydock.queue.link import log
 from drydock.queue.threads import start_thread
-from drydock.queue.worker import verdict
 from drydock.queue.worker.claim import GIVEN_BACK, Claim
-from drydock.queue.worker.deputy import Deputy
-from drydock.queue.worker.hooks import Hooks
-from drydock.queue.worker.loop import await_on
-from drydock.queue.worker.prefetch import HORIZON, LONGEST_WAIT, Prefetch
+from drydock.queue.worker.claiming.prefetch import HORIZON, LONGEST_WAIT, Prefetch
+from drydock.queue.worker.running import verdict
+from drydock.queue.worker.running.deputy import Deputy
+from drydock.queue.worker.running.hooks import Hooks
+from drydock.queue.worker.running.loop import await_on
+from drydock.queue.worker.running.tracing import Tracer
 from drydock.queue.worker.settings import Settings
-from drydock.queue.worker.tracing import Tracer
 
 
 class Runner:

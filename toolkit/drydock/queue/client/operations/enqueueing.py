@@ -8,7 +8,7 @@ import msgspec
 from drydock.db.errors import DrydockError, InvalidLimitError
 from drydock.queue import codec
 from drydock.queue.client.call import AnyConnection, Call, Rows, SelfCheckingOperation, Statement, value
-from drydock.queue.client.specs import (
+from drydock.queue.client.operations.specs import (
     NO_PAYLOAD,
     JobOptions,
     NewJob,

@@ -7,7 +7,7 @@ import msgspec
 
 from drydock.db.identity import current_actor
 from drydock.queue.client.call import Call, Operation, each, interval, invoke, nothing, query, value
-from drydock.queue.client.specs import NO_PAYLOAD, JobOptions, lone_job
+from drydock.queue.client.operations.specs import NO_PAYLOAD, JobOptions, lone_job
 from drydock.queue.cron import CatchUp, Cron
 from drydock.queue.job import Duration
 

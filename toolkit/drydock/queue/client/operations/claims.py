@@ -25,7 +25,7 @@ from drydock.queue.client.call import (
     shaped,
     value,
 )
-from drydock.queue.client.jobs import Status
+from drydock.queue.client.operations.jobs import Status
 from drydock.queue.job import Duration
 
 WorkerState = Literal["active", "fenced", "deprecated", "retired", "stopped", "unknown"]

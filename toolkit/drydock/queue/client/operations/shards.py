@@ -7,8 +7,8 @@ from uuid import UUID
 import msgspec
 
 from drydock.queue.client.call import AnyConnection, Call, Operation, Rows, each, invoke, maybe, query, value
-from drydock.queue.client.claims import ClaimedJob, claimed_job
-from drydock.queue.client.specs import NO_PAYLOAD, JobOptions, lone_job
+from drydock.queue.client.operations.claims import ClaimedJob, claimed_job
+from drydock.queue.client.operations.specs import NO_PAYLOAD, JobOptions, lone_job
 
 
 class Shard(msgspec.Struct, frozen=True):

@@ -17,8 +17,8 @@ from typing import IO
 from drydock.db.connect import connection_options
 from drydock.queue.logs import log
 from drydock.queue.threads import taken_signals
-from drydock.queue.worker import deputy_program as program
 from drydock.queue.worker.claim import Claim
+from drydock.queue.worker.running import deputy_program as program
 from drydock.queue.worker.settings import Identity, Settings
 
 _WITHOUT_IT = "A handler that holds Python's global lock for a whole lease will cost this worker its jobs."

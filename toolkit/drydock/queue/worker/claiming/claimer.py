@@ -9,10 +9,10 @@ from time import monotonic
 from drydock.db.errors import DrydockError, InvalidInputError
 from drydock.queue.link import Trouble, is_too_slow
 from drydock.queue.worker.claim import GIVEN_BACK, Batch, Claim, decode_claims, ids_and_tokens
-from drydock.queue.worker.finalizers import Finalizers
-from drydock.queue.worker.hooks import MOST_BACKLOG
+from drydock.queue.worker.claiming.finalizers import Finalizers
+from drydock.queue.worker.claiming.suspects import Isolation
 from drydock.queue.worker.parts import Parts
-from drydock.queue.worker.suspects import Isolation
+from drydock.queue.worker.running.hooks import MOST_BACKLOG
 
 _CLAIM = "call drydock.claim_and_commit($1, $2, $3, null, null, null, null, null)"
 _RELEASE = "select drydock.release_unheld(%s, %s::bigint[], %s::timestamptz, %s::bigint[]), clock_timestamp()"
