@@ -7,7 +7,7 @@ import pytest
 
 from drydock.db.errors import InvalidInputError
 from drydock.migrate.applying.baseline import baseline
-from tests.migrate.test_layouts import ADD, CREATE, DRIZZLE, MULTIPLY, cents, journal
+from tests.migrate.reading.test_layouts import ADD, CREATE, DRIZZLE, MULTIPLY, cents, journal
 
 FILES = {"001_times.sql": MULTIPLY, "002_plus.sql": ADD}
 DIGEST = hashlib.sha256(MULTIPLY.encode()).hexdigest()

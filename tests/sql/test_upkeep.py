@@ -1,6 +1,6 @@
 """Whatever the queue stores, upkeep removes as fast as it can be added."""
 
-from tests.sql.test_plans import reads_of
+from tests.sql.claiming.test_plans import reads_of
 
 
 def sweep(q):

@@ -3,7 +3,7 @@
 import pytest
 
 from drydock.db.errors import InvalidInputError
-from tests.migrate.test_layouts import CREATE, LIQUIBASE, MULTIPLY, cents
+from tests.migrate.reading.test_layouts import CREATE, LIQUIBASE, MULTIPLY, cents
 
 FILES = {"1_a.sql": CREATE, "2_b.sql": MULTIPLY}
 A, B = (f'<include file="migrations/{name}"/>' for name in FILES)
