@@ -18,7 +18,7 @@ from drydock.migrate.errors import ContractError
 from drydock.migrate.ledger.entries import Ledger
 from drydock.migrate.observer import Observer
 from drydock.migrate.reading.folder import Migration, Source, read_folder, read_source
-from drydock.migrate.reading.script import Script
+from drydock.migrate.reading.script import ParsedFile
 from drydock.wording import count, listing
 
 _OLDEST_SERVER = 14
@@ -166,7 +166,7 @@ def _apply(session: Session, schema: Schema, before: int) -> None:
     session.observer.finished(schema.name, time.monotonic() - began)
 
 
-def _using_a_prepared_schema(conn: Connection, schema: Schema, scripts: list[Script]) -> list[Script]:
+def _using_a_prepared_schema(conn: Connection, schema: Schema, scripts: list[ParsedFile]) -> list[ParsedFile]:
     """An administrator may have made it, empty, for a role that cannot make schemas."""
     query = (
         "select from pg_catalog.pg_namespace n where nspname = %s and not exists (select from pg_catalog.pg_depend"

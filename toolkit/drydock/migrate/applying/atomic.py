@@ -7,7 +7,7 @@ from drydock.migrate.applying.indexes import require_valid_index
 from drydock.migrate.applying.session import Session
 from drydock.migrate.errors import MigrationError
 from drydock.migrate.reading.lexer import Statement
-from drydock.migrate.reading.script import Script, Step
+from drydock.migrate.reading.script import ParsedFile, Step
 
 # Behind a pooler the server connection goes on to serve others.
 _CLEAN_SESSION = """
@@ -16,7 +16,7 @@ _CLEAN_SESSION = """
 """
 
 
-def run_script(session: Session, script: Script, quiet: bool = False) -> None:
+def run_script(session: Session, script: ParsedFile, quiet: bool = False) -> None:
     """Afterwards the session is as it was before."""
     run_checks(session, script.requires, "require")
     for step in script.steps:
@@ -28,7 +28,7 @@ def run_script(session: Session, script: Script, quiet: bool = False) -> None:
     forget_prepared(session, script)
 
 
-def forget_prepared(session: Session, script: Script) -> None:
+def forget_prepared(session: Session, script: ParsedFile) -> None:
     if any(statement.matches("prepare") for statement in script.statements):
         session.conn.execute("deallocate all")
 

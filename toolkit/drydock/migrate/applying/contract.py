@@ -8,7 +8,7 @@ from drydock.db.schema import QUEUE
 from drydock.durations import format_duration
 from drydock.migrate.errors import ContractError
 from drydock.migrate.reading.directives import Contract
-from drydock.migrate.reading.script import Script
+from drydock.migrate.reading.script import ParsedFile
 from drydock.migrate.reading.syntax import created_table, tables_losing_a_name
 from drydock.wording import count, listing
 
@@ -36,7 +36,7 @@ def blocking_jobs_sql(contract: Contract) -> str:
     return _JOBS.format(named=_among("kind", contract.kinds))
 
 
-def holdouts(conn: Connection, script: Script) -> list[str]:
+def holdouts(conn: Connection, script: ParsedFile) -> list[str]:
     """A line for each worker, and each kind and status of job, that stands in the file's way."""
     if not script.contracts:
         return []
@@ -55,7 +55,7 @@ def holdouts(conn: Connection, script: Script) -> list[str]:
     return lines
 
 
-def require_contract(conn: Connection, script: Script) -> None:
+def require_contract(conn: Connection, script: ParsedFile) -> None:
     if lines := holdouts(conn, script):
         more = [f"and {len(lines) - _MOST_LISTED:,} more"] * (len(lines) > _MOST_LISTED)
         raise ContractError(
@@ -66,7 +66,7 @@ def require_contract(conn: Connection, script: Script) -> None:
         )
 
 
-def unknown_names(conn: Connection, script: Script) -> list[str]:
+def unknown_names(conn: Connection, script: ParsedFile) -> list[str]:
     """Names that no worker here has ever had: right in a young database, a slip of the finger in an old one."""
     if not script.contracts or QUEUE.installed(conn) is None:
         return []
@@ -76,7 +76,7 @@ def unknown_names(conn: Connection, script: Script) -> list[str]:
     return [name for name in named if rows and name.lower() not in known]
 
 
-def refuse_unmarked_removal(script: Script) -> None:
+def refuse_unmarked_removal(script: ParsedFile) -> None:
     """For the phases that run while the old code does."""
     own = set()
     for statement in script.statements:

@@ -30,7 +30,7 @@ from drydock.migrate.ledger.schemas import claim_history, current_schema, histor
 from drydock.migrate.observer import Observer
 from drydock.migrate.reading.folder import Migration, Source, open_folder
 from drydock.migrate.reading.placeholders import Values
-from drydock.migrate.reading.script import Script
+from drydock.migrate.reading.script import ParsedFile
 from drydock.migrate.reading.versions import format_version
 from drydock.wording import count, listing, suggest
 
@@ -350,14 +350,14 @@ def _progress(plan: Plan, job: _Job) -> Progress | None:
     return entry.progress if entry else None
 
 
-def _commit_could_help(script: Script, error: StatementError) -> bool:
+def _commit_could_help(script: ParsedFile, error: StatementError) -> bool:
     """Not if the file's own BEGIN is the cause: psql would fail too."""
     suspects = script.steps if error.sqlstate in REFUSED_IN_A_TRANSACTION else script.steps[:1]
     return not any(step.opening and error.statement in step.statements for step in suspects)
 
 
 def _forgetting_prepared(
-    session: Session, script: Script, attempt: Callable[[], tuple[bool, str | None]]
+    session: Session, script: ParsedFile, attempt: Callable[[], tuple[bool, str | None]]
 ) -> tuple[bool, str | None]:
     """A prepared statement outlives even a rollback."""
     try:

@@ -16,7 +16,7 @@ from drydock.migrate.errors import InDoubtError, MigrationError, without_passwor
 from drydock.migrate.ledger.entries import Cursor, Doubt, Progress
 from drydock.migrate.reading.directives import Pace
 from drydock.migrate.reading.lexer import Statement, split
-from drydock.migrate.reading.script import Script, Step, chain, changes_only_the_session
+from drydock.migrate.reading.script import ParsedFile, Step, chain, changes_only_the_session
 from drydock.migrate.reading.syntax import is_known_syntax
 from drydock.wording import count
 
@@ -27,7 +27,7 @@ class Stepwise:
     """`store` writes the progress to the ledger, or with None, that the file is finished."""
 
     def __init__(
-        self, session: Session, script: Script, progress: Progress | None, store: Callable[[Progress | None], None]
+        self, session: Session, script: ParsedFile, progress: Progress | None, store: Callable[[Progress | None], None]
     ) -> None:
         self.session = session
         self.script = script

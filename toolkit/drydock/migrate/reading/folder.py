@@ -16,7 +16,7 @@ from drydock.migrate.reading.halves import Half, halves, refuse_stray_marker, sk
 from drydock.migrate.reading.layouts import Layout, Role, find, find_all, line_of
 from drydock.migrate.reading.placeholders import Filler, Values
 from drydock.migrate.reading.placing import Place, choose_layout, is_sql, place_files, shows
-from drydock.migrate.reading.script import Script, read_script
+from drydock.migrate.reading.script import ParsedFile, read_script
 from drydock.migrate.reading.tools import FLYWAY, LAYOUTS, NUMBERED
 from drydock.migrate.reading.versions import Version
 from drydock.wording import listing
@@ -38,7 +38,7 @@ class Source:
     refusal: InvalidInputError | None = field(default=None, compare=False)
 
     @cached_property
-    def script(self) -> Script:
+    def script(self) -> ParsedFile:
         if self.refusal:
             raise InvalidInputError(self.refusal.message, self.refusal.remedy)
         text = _with_semicolons(self.layout, "\n" * (self.first_line - 1) + self.text)

@@ -58,7 +58,7 @@ class Step:
 
 
 @dataclass
-class Script:
+class ParsedFile:
     file: str
     steps: list[Step] = field(default_factory=list)
     requires: list[Statement] = field(default_factory=list)
@@ -105,8 +105,10 @@ def chain(digest: str, steps: Iterable[Step]) -> str:
     return digest
 
 
-def read_script(file: str, text: str, declines_transaction: bool = False, fill: Fill | None = None) -> Script:
-    reader = _Reader(Script(file, declines_transaction=declines_transaction), fill or (lambda statement: [statement]))
+def read_script(file: str, text: str, declines_transaction: bool = False, fill: Fill | None = None) -> ParsedFile:
+    reader = _Reader(
+        ParsedFile(file, declines_transaction=declines_transaction), fill or (lambda statement: [statement])
+    )
     for piece in split(file, text):
         if isinstance(piece, Statement):
             for statement in reader.fill(piece):
@@ -117,7 +119,7 @@ def read_script(file: str, text: str, declines_transaction: bool = False, fill: 
 
 
 class _Reader:
-    def __init__(self, script: Script, fill: Fill) -> None:
+    def __init__(self, script: ParsedFile, fill: Fill) -> None:
         self.script = script
         self.fill = fill
         self.block: Step | None = None
@@ -157,7 +159,7 @@ class _Reader:
         else:
             self.script.steps.append(Step([statement]))
 
-    def finish(self) -> Script:
+    def finish(self) -> ParsedFile:
         self._refuse_unused_directive()
         if self.block and self.block.opening and self.block.statements:
             raise InvalidInputError(
