@@ -13,7 +13,7 @@ from drydock.db.connect import Connection
 from drydock.db.errors import IncompatibleSchemaError, InvalidInputError
 from drydock.db.schema import OPS, QUEUE, Schema
 from drydock.migrate.applying.atomic import run_script
-from drydock.migrate.applying.session import Limits, Session, StatementError
+from drydock.migrate.applying.session import Limits, MigrationSession, StatementError
 from drydock.migrate.errors import ContractError
 from drydock.migrate.ledger.entries import Ledger
 from drydock.migrate.observer import Observer
@@ -66,7 +66,7 @@ def install(
 ) -> list[Change]:
     """All in one transaction. With `repair`, function files are applied again even where the version stays."""
     schemas = with_ledger(schemas)
-    with Session(dsn, limits or Limits(), observer or Observer()) as session:
+    with MigrationSession(dsn, limits or Limits(), observer or Observer()) as session:
 
         def attempt() -> list[Change]:
             taken_back = []
@@ -148,7 +148,7 @@ def export_sql(schemas: Sequence[Schema] = (OPS, QUEUE), since: dict[str, int] |
     return "\n".join([heading, opening, *parts, *([f"{_TAKE_BACK};\n"] if parts else []), "commit;\n"])
 
 
-def _apply(session: Session, schema: Schema, before: int) -> None:
+def _apply(session: MigrationSession, schema: Schema, before: int) -> None:
     began = time.monotonic()
     session.observer.started(schema.name)
     sources = _sources(schema, before)

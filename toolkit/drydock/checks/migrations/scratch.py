@@ -13,7 +13,7 @@ from drydock.db.connect import connect
 from drydock.db.errors import InvalidInputError
 from drydock.db.server import Server
 from drydock.migrate.applying.runner import Migrator
-from drydock.migrate.applying.session import Limits, Session, StatementError
+from drydock.migrate.applying.session import Limits, MigrationSession, StatementError
 from drydock.migrate.observer import Observer
 from drydock.migrate.reading.folder import Migration, read_source
 from drydock.migrate.reading.lexer import Statement, split
@@ -47,7 +47,7 @@ class Scratch:
         """`schemas` are created, empty."""
         self._build = build
         self.dsn = server.dsn() if database == "postgres" else server.create_database(database)
-        with Session(self.dsn, _LIMITS, build.observer) as session:
+        with MigrationSession(self.dsn, _LIMITS, build.observer) as session:
             try:
                 for statement in build.setup:
                     self._creating_roles(partial(session.execute, statement, quiet=True))

@@ -18,7 +18,7 @@ from drydock.checks.rehearsal.model import Cell, CellResult, Moment, Problem, Re
 from drydock.checks.rehearsal.scenario import Script
 from drydock.db.errors import InvalidInputError, translated_errors
 from drydock.db.server import Server
-from drydock.migrate.applying.session import Limits, Session, StatementError
+from drydock.migrate.applying.session import Limits, MigrationSession, StatementError
 from drydock.migrate.observer import Observer
 from drydock.migrate.reading.folder import read_source
 from drydock.migrate.reading.lexer import Statement, split
@@ -125,7 +125,7 @@ def _load_app(_: ForkServer, app: str, dsn: str) -> None:
 def _run_setup(dsn: str, statements: Sequence[Statement]) -> None:
     if not statements:
         return
-    with Session(dsn, Limits(), Observer()) as session:
+    with MigrationSession(dsn, Limits(), Observer()) as session:
         try:
             for statement in statements:
                 session.execute(statement, quiet=True)

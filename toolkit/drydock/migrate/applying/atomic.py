@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from drydock.migrate.applying.indexes import require_valid_index
-from drydock.migrate.applying.session import Session
+from drydock.migrate.applying.session import MigrationSession
 from drydock.migrate.errors import MigrationError
 from drydock.migrate.reading.lexer import Statement
 from drydock.migrate.reading.script import ParsedFile, Step
@@ -16,7 +16,7 @@ _CLEAN_SESSION = """
 """
 
 
-def run_script(session: Session, script: ParsedFile, quiet: bool = False) -> None:
+def run_script(session: MigrationSession, script: ParsedFile, quiet: bool = False) -> None:
     """Afterwards the session is as it was before."""
     run_checks(session, script.requires, "require")
     for step in script.steps:
@@ -28,12 +28,12 @@ def run_script(session: Session, script: ParsedFile, quiet: bool = False) -> Non
     forget_prepared(session, script)
 
 
-def forget_prepared(session: Session, script: ParsedFile) -> None:
+def forget_prepared(session: MigrationSession, script: ParsedFile) -> None:
     if any(statement.matches("prepare") for statement in script.statements):
         session.conn.execute("deallocate all")
 
 
-def run_step(session: Session, step: Step, quiet: bool = False) -> None:
+def run_step(session: MigrationSession, step: Step, quiet: bool = False) -> None:
     modes = [each for each in step.statements if step.opening and each.matches("set transaction")]
     if step.rolls_back:
         session.conn.execute("savepoint drydock_step")
@@ -46,13 +46,13 @@ def run_step(session: Session, step: Step, quiet: bool = False) -> None:
         session.conn.execute("rollback to drydock_step; release drydock_step")
 
 
-def fire_deferred_triggers(session: Session, step: Step) -> None:
+def fire_deferred_triggers(session: MigrationSession, step: Step) -> None:
     """Now, and not at the commit, so that they run under the file's settings and fail with its name."""
     sql = "set constraints all immediate -- the deferred checks of all statements up to this line"
     session.execute(replace(step.statements[-1], sql=sql, words=("set",), data=None))
 
 
-def run_checks(session: Session, queries: Iterable[Statement], directive: str) -> None:
+def run_checks(session: MigrationSession, queries: Iterable[Statement], directive: str) -> None:
     for query in queries:
         session.conn.execute("savepoint drydock_check; set local transaction_read_only = on")
         cursor = session.execute(query)

@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from drydock.migrate.applying.indexes import Index, indexes, require_valid_index
-from drydock.migrate.applying.session import Session, StatementError
+from drydock.migrate.applying.session import MigrationSession, StatementError
 from drydock.migrate.reading.lexer import Statement
 from drydock.migrate.reading.script import CONCURRENT
 from drydock.migrate.reading.syntax import parsed, quoted, relation_name
@@ -15,7 +15,7 @@ class Unknowable:
 
     can_repeat = False
 
-    def __init__(self, session: Session, statement: Statement) -> None:
+    def __init__(self, session: MigrationSession, statement: Statement) -> None:
         self.session = session
         self.statement = statement
 
@@ -142,7 +142,7 @@ _BY_OPENING_WORDS = {
 }
 
 
-def autocommit_work(session: Session, statement: Statement) -> Unknowable:
+def autocommit_work(session: MigrationSession, statement: Statement) -> Unknowable:
     for words, kind in _BY_OPENING_WORDS.items():
         if statement.matches(words) and parsed(statement) is not None:
             return kind(session, statement)

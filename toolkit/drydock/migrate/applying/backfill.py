@@ -5,7 +5,7 @@ from dataclasses import replace
 from psycopg import sql
 
 from drydock.db.errors import InvalidInputError
-from drydock.migrate.applying.session import Session
+from drydock.migrate.applying.session import MigrationSession
 from drydock.migrate.ledger.entries import Cursor
 from drydock.migrate.reading.lexer import Statement
 from drydock.migrate.reading.syntax import assigned_columns, outermost, parsed, quoted, relation_name
@@ -23,7 +23,7 @@ _KEY = """
 class Backfill:
     """Covers the rows that exist when it starts, each exactly once."""
 
-    def __init__(self, session: Session, statement: Statement) -> None:
+    def __init__(self, session: MigrationSession, statement: Statement) -> None:
         self.session = session
         self.statement = statement
         session.retrying(lambda: session.execute(replace(statement, sql=f"explain {statement.sql}")))

@@ -6,7 +6,7 @@ from drydock.db.connect import Connection, connect
 from drydock.db.errors import InvalidInputError
 from drydock.db.schema import OPS
 from drydock.migrate.applying.runner import Migrator
-from drydock.migrate.applying.session import Session
+from drydock.migrate.applying.session import MigrationSession
 from drydock.migrate.install import install
 from drydock.migrate.ledger.entries import Ledger
 from drydock.migrate.ledger.history import read_histories
@@ -56,7 +56,10 @@ def baseline(
         chosen, source = choose(conn)
     if chosen and not dry_run:
         migrator.prepare_ledger()
-        with Session(migrator.dsn, migrator.limits, migrator.observer) as session, session.exclusive_transaction():
+        with (
+            MigrationSession(migrator.dsn, migrator.limits, migrator.observer) as session,
+            session.exclusive_transaction(),
+        ):
             chosen, source = choose(session.conn)
             ledger = migrator.ledger(session.conn)
             for migration in chosen:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from drydock.migrate.applying.session import Session
+from drydock.migrate.applying.session import MigrationSession
 from drydock.migrate.errors import MigrationError
 from drydock.migrate.reading.lexer import Statement
 from drydock.migrate.reading.syntax import parsed, relation_name
@@ -14,7 +14,7 @@ class Index(NamedTuple):
     is_valid: bool
 
 
-def indexes(session: Session, table: str | None = None) -> list[Index]:
+def indexes(session: MigrationSession, table: str | None = None) -> list[Index]:
     """Those of one table, or else the invalid ones of all. A partitioned index is invalid until its parts are there."""
     rows = session.conn.execute(
         """
@@ -27,7 +27,7 @@ def indexes(session: Session, table: str | None = None) -> list[Index]:
     return [Index(*row) for row in rows]
 
 
-def require_valid_index(session: Session, statement: Statement) -> None:
+def require_valid_index(session: MigrationSession, statement: Statement) -> None:
     """IF NOT EXISTS is content with the remains of a failed build, which no query can use."""
     tree = parsed(statement)
     for index in indexes(session, relation_name(tree.relation)) if tree else []:

@@ -17,7 +17,7 @@ from drydock.db.schema import OPS, QUEUE
 from drydock.db.settings import FOR_MIGRATIONS
 from drydock.migrate.applying.atomic import forget_prepared, run_script
 from drydock.migrate.applying.contract import refuse_unmarked_removal, require_contract, unknown_names
-from drydock.migrate.applying.session import Limits, Session, StatementError
+from drydock.migrate.applying.session import Limits, MigrationSession, StatementError
 from drydock.migrate.applying.stepwise import REFUSED_IN_A_TRANSACTION, Stepwise
 from drydock.migrate.applying.tenants import flyway_values, narrowed_dsn
 from drydock.migrate.applying.timeouts import inherited_timeout_advice
@@ -131,7 +131,7 @@ class Migrator:
     def prepare_ledger(self) -> None:
         """Before the first write."""
         install(self.dsn, (OPS,), limits=self.limits)
-        with Session(self.dsn, self.limits, self.observer) as session, session.exclusive_transaction():
+        with MigrationSession(self.dsn, self.limits, self.observer) as session, session.exclusive_transaction():
             self.history = claim_history(session.conn, self.series, self.schema, self.migrations)
             plan = self.plan(session.conn)
             plan.ledger.renumber(plan.renumbered)
@@ -176,7 +176,7 @@ class Migrator:
     def require_session_for(self, migration: Migration) -> None:
         """Refuse now what `up` would refuse on reaching the file: a pooler, where it has to run step by step."""
         if why := migration.up.script.why_stepwise():
-            with Session(self.dsn, self.limits, self.observer) as session:
+            with MigrationSession(self.dsn, self.limits, self.observer) as session:
                 session.require_own_backend(f"{migration.file} has to run step by step, as {why}")
 
     def up(
@@ -215,7 +215,7 @@ class Migrator:
         self.done, self._checked = [], None
         if jobs:
             self.prepare_ledger()
-            with self._following_the_path(), Session(self.dsn, self.limits, self.observer) as session:
+            with self._following_the_path(), MigrationSession(self.dsn, self.limits, self.observer) as session:
                 for job in jobs:
                     if outcome := self._run(session, job):
                         self.done.append(outcome)
@@ -248,7 +248,7 @@ class Migrator:
                     refusal = error.message
         return job.outcome(script.why_stepwise(), refusal=refusal)
 
-    def _run(self, session: Session, job: _Job) -> Outcome | None:
+    def _run(self, session: MigrationSession, job: _Job) -> Outcome | None:
         """None if another runner got there first."""
         began, why = time.monotonic(), job.source.script.why_stepwise()
         self.observer.started(job.source.file)
@@ -265,7 +265,7 @@ class Migrator:
             raise self._with_state(error, job, error.__cause__, began) from error.__cause__
         return job.outcome(why, time.monotonic() - began) if ran else None
 
-    def _run_atomically(self, session: Session, job: _Job) -> tuple[bool, str | None]:
+    def _run_atomically(self, session: MigrationSession, job: _Job) -> tuple[bool, str | None]:
         """Whether the file ran, or else why it has to go step by step."""
         script = job.source.script
         session.start_afresh()
@@ -290,7 +290,7 @@ class Migrator:
                 return False, f"line {error.statement.line} cannot share a transaction with the rest"
             raise
 
-    def _run_stepwise(self, session: Session, job: _Job, why: str) -> bool:
+    def _run_stepwise(self, session: MigrationSession, job: _Job, why: str) -> bool:
         script = job.source.script
         session.start_afresh()
         session.require_own_backend(f"{script.file} has to run step by step, as {why}")
@@ -357,7 +357,7 @@ def _commit_could_help(script: ParsedFile, error: StatementError) -> bool:
 
 
 def _forgetting_prepared(
-    session: Session, script: ParsedFile, attempt: Callable[[], tuple[bool, str | None]]
+    session: MigrationSession, script: ParsedFile, attempt: Callable[[], tuple[bool, str | None]]
 ) -> tuple[bool, str | None]:
     """A prepared statement outlives even a rollback."""
     try:

@@ -85,7 +85,7 @@ class StatementError(MigrationError):
         super().__init__(without_passwords("\n".join(lines)))
 
 
-class Session:
+class MigrationSession:
     """Use as a context manager. Each file finds it as new, as it would find a new psql."""
 
     def __init__(self, dsn: str | None, limits: Limits, observer: Observer) -> None:

@@ -11,7 +11,7 @@ from drydock.db.errors import DrydockError, InvalidInputError
 from drydock.migrate.applying.atomic import fire_deferred_triggers, run_checks, run_step
 from drydock.migrate.applying.autocommit import Unknowable, autocommit_work
 from drydock.migrate.applying.backfill import Backfill
-from drydock.migrate.applying.session import Session, StatementError
+from drydock.migrate.applying.session import MigrationSession, StatementError
 from drydock.migrate.errors import InDoubtError, MigrationError, without_passwords
 from drydock.migrate.ledger.entries import Cursor, Doubt, Progress
 from drydock.migrate.reading.directives import Pace
@@ -27,7 +27,11 @@ class Stepwise:
     """`store` writes the progress to the ledger, or with None, that the file is finished."""
 
     def __init__(
-        self, session: Session, script: ParsedFile, progress: Progress | None, store: Callable[[Progress | None], None]
+        self,
+        session: MigrationSession,
+        script: ParsedFile,
+        progress: Progress | None,
+        store: Callable[[Progress | None], None],
     ) -> None:
         self.session = session
         self.script = script
