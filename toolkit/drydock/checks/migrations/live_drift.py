@@ -16,7 +16,7 @@ from drydock.db.redaction import MASK
 from drydock.db.server import throwaway_server
 from drydock.migrate.applying.runner import Migrator
 from drydock.migrate.errors import MigrationError
-from drydock.migrate.ledger.plan import Plan
+from drydock.migrate.ledger.plan import MigrationPlan
 from drydock.migrate.reading.folder import Migration
 from drydock.migrate.reading.layouts import Role, find
 from drydock.migrate.reading.tools import LAYOUTS
@@ -108,7 +108,7 @@ def _history(migrator: Migrator) -> tuple[list[Migration], int]:
     return [*versioned, *repeated, *callbacks], pending
 
 
-def _refuse_unknown_state(plan: Plan) -> None:
+def _refuse_unknown_state(plan: MigrationPlan) -> None:
     plan.refuse_edits()
     for states, trouble, remedy in (
         (("missing", "ahead"), "Applied but not in the folder", "Use the folder as it was deployed."),

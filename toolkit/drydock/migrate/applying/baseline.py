@@ -10,7 +10,7 @@ from drydock.migrate.applying.session import MigrationSession
 from drydock.migrate.install import install
 from drydock.migrate.ledger.entries import Ledger
 from drydock.migrate.ledger.history import read_histories
-from drydock.migrate.ledger.plan import Plan
+from drydock.migrate.ledger.plan import MigrationPlan
 from drydock.migrate.ledger.schemas import current_schema
 from drydock.migrate.reading.folder import Migration
 from drydock.migrate.reading.layouts import Role
@@ -48,7 +48,7 @@ def baseline(
         if to is None:
             done, source = _from_history(conn, migrator, table)
         else:
-            last = Plan(migrator.migrations, plan.ledger, every_file=True).version(to)
+            last = MigrationPlan(migrator.migrations, plan.ledger, every_file=True).version(to)
             done, source = [each for each in migrator.migrations if each.version <= last], f"--to {to}"
         return plan.to_adopt(done), source
 

@@ -25,7 +25,7 @@ from drydock.migrate.errors import ContractError, MigrationError
 from drydock.migrate.install import install
 from drydock.migrate.ledger.entries import DEFAULT_SERIES, Ledger, Progress
 from drydock.migrate.ledger.history import refuse_foreign_history
-from drydock.migrate.ledger.plan import Allowed, FileStatus, Plan
+from drydock.migrate.ledger.plan import Allowed, FileStatus, MigrationPlan
 from drydock.migrate.ledger.schemas import claim_history, current_schema, history_name, refuse_emptied_schema
 from drydock.migrate.observer import Observer
 from drydock.migrate.reading.folder import Migration, Source, open_folder
@@ -59,10 +59,10 @@ class _Job:
     migration: Migration
     source: Source
     goes_up: bool
-    check: Callable[[Plan], None]
+    check: Callable[[MigrationPlan], None]
     """Raises if the ledger, as found under the lock, rules the job out."""
 
-    def is_due(self, plan: Plan) -> bool:
+    def is_due(self, plan: MigrationPlan) -> bool:
         if not self.migration.version and "ahead" in plan.states.values():
             return False  # A runner with a newer folder has come in between.
         return plan.is_due(self.migration) if self.goes_up else self.migration.version in plan.entries
@@ -103,7 +103,7 @@ class Migrator:
     """The series under which the ledger has it, once that was looked up."""
     done: list[Outcome] = field(default_factory=list, init=False)
     """What has run so far, which is of use when a later file fails."""
-    _checked: Plan | None = field(default=None, init=False)
+    _checked: MigrationPlan | None = field(default=None, init=False)
     """The plan that was checked last."""
 
     def __post_init__(self) -> None:
@@ -125,8 +125,8 @@ class Migrator:
         self.history = self.history or history_name(conn, self.series, self.schema, self.migrations)
         return Ledger(conn, self.history)
 
-    def plan(self, conn: Connection) -> Plan:
-        return Plan(self.migrations, self.ledger(conn), self.contents.unversioned)
+    def plan(self, conn: Connection) -> MigrationPlan:
+        return MigrationPlan(self.migrations, self.ledger(conn), self.contents.unversioned)
 
     def prepare_ledger(self) -> None:
         """Before the first write."""
@@ -182,7 +182,7 @@ class Migrator:
     def up(
         self, to: str | None = None, through: str = "contract", allowed: Allowed | None = None, dry_run: bool = False
     ) -> list[Outcome]:
-        def check(migration: Migration, plan: Plan) -> None:
+        def check(migration: Migration, plan: MigrationPlan) -> None:
             due = plan.to_apply(allowed or Allowed(), to)
             if due and due[0] is not migration:
                 raise MigrationError(
@@ -202,7 +202,7 @@ class Migrator:
         with connect(self.dsn, purpose="migrate") as conn:
             chosen = self.plan(conn).to_revert(to)
 
-        def check(plan: Plan) -> None:
+        def check(plan: MigrationPlan) -> None:
             if not all(each in chosen for each in plan.to_revert(to)):
                 raise MigrationError("Another runner has applied a file meanwhile.", "See: drydock migrate status DIR")
 
@@ -309,7 +309,7 @@ class Migrator:
         Stepwise(session, script, _progress(plan, job), store).run(self.in_doubt)
         return True
 
-    def _plan_if_due(self, job: _Job, ledger: Ledger, is_unchanged: bool = False) -> Plan | None:
+    def _plan_if_due(self, job: _Job, ledger: Ledger, is_unchanged: bool = False) -> MigrationPlan | None:
         """Call under the lock. This runner's own files change nothing that the rest of its jobs depend on."""
         if job.migration.version and self._checked and is_unchanged:
             return self._checked if job.is_due(self._checked) else None
@@ -345,7 +345,7 @@ class Migrator:
         return error
 
 
-def _progress(plan: Plan, job: _Job) -> Progress | None:
+def _progress(plan: MigrationPlan, job: _Job) -> Progress | None:
     entry = plan.entries.get(job.migration.version)
     return entry.progress if entry else None
 

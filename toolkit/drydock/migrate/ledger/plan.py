@@ -42,7 +42,7 @@ class FileStatus:
         return self.state in ("late", "edited", "missing", "applying", "reverting")
 
 
-class Plan:
+class MigrationPlan:
     def __init__(
         self,
         migrations: list[Migration],

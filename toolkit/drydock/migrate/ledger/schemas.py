@@ -9,7 +9,7 @@ from psycopg import sql
 from drydock.db.connect import Connection
 from drydock.db.errors import InvalidInputError
 from drydock.migrate.ledger.entries import Ledger
-from drydock.migrate.ledger.plan import Plan
+from drydock.migrate.ledger.plan import MigrationPlan
 from drydock.migrate.reading.folder import Migration
 from drydock.migrate.reading.layouts import find, find_all
 from drydock.migrate.reading.lexer import Statement, split
@@ -73,7 +73,7 @@ def claim_history(conn: Connection, series: str, schema: str | None, migrations:
     return name
 
 
-def refuse_emptied_schema(plan: Plan) -> None:
+def refuse_emptied_schema(plan: MigrationPlan) -> None:
     """The ledger outlives a schema that is dropped and made again, where other tools' histories go with it."""
     conn = plan.ledger.conn
     applied = [plan.migrations[v].up for v, state in plan.states.items() if state == "applied" and v in plan.migrations]
