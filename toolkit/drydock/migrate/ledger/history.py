@@ -42,7 +42,7 @@ _UNRELATED = "If that history is of other files, or they were reverted since, ad
 
 
 @dataclass(frozen=True)
-class History:
+class ToolHistory:
     tool: str
     """Empty if the table is of no known tool. What its other columns mean is then unknown, so it is not adopted."""
     table: str
@@ -64,7 +64,7 @@ def read_histories(
     table: str | None = None,
     schema: str | None = None,
     off_the_path: bool = False,
-) -> list[History]:
+) -> list[ToolHistory]:
     """Those that have rows: in `table`, or else in `schema`, or else wherever the tools would keep them."""
     histories = []
     asked = {"table": table, "schema": schema, "elsewhere": [each.name for _, each in _TABLES]}
@@ -86,14 +86,14 @@ def read_histories(
                 )
             if rows := conn.execute(sql.SQL(kind.query).format(identifier)).fetchall():
                 lists = _replay(kind, rows, migrations)
-                histories.append(History(tool, f"{its_schema}.{name}", kind.by_number, where, *lists))
+                histories.append(ToolHistory(tool, f"{its_schema}.{name}", kind.by_number, where, *lists))
                 continue
         # Django's lists a 0001_initial for every app.
         if is_readable and find(_NAMED_LIKE_A_HISTORY, name) and name != "django_migrations":
             records = [row for (row,) in conn.execute(sql.SQL(_ANY_ROWS).format(identifier))]
             named = _named_in(records, migrations)
             listed = named or ([] if is_distant or fitting else _numbered_in(records, migrations))
-            histories.append(History("", f"{its_schema}.{name}", not named, where, listed, [], {}))
+            histories.append(ToolHistory("", f"{its_schema}.{name}", not named, where, listed, [], {}))
     return [history for history in histories if history.applied or history.failed or history.unknown]
 
 
@@ -146,7 +146,7 @@ def _numbered_in(rows: list[dict[str, object]], migrations: list[Migration]) -> 
     return [each for each in migrations if each.version in versions]
 
 
-def _how_to_adopt(history: History) -> str:
+def _how_to_adopt(history: ToolHistory) -> str:
     if not history.tool:
         return "See in it how far the database has come, and say so: drydock migrate baseline DIR --to VERSION"
     if not history.distant_schema:
