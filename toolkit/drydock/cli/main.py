@@ -11,7 +11,7 @@ import typer
 from drydock.cli.parsing import PlainGroup, adopt
 
 
-class Command(NamedTuple):
+class CommandEntry(NamedTuple):
     source: str
     """`module:attribute` below drydock.cli: a function, or a Typer for a group."""
     panel: str
@@ -19,36 +19,38 @@ class Command(NamedTuple):
 
 
 COMMANDS = {
-    "demo": Command("runbooks.demo:demo", "Start here", "Watch a live rollout on a throwaway database."),
-    "install": Command("migrations.install:install", "Start here", "Install or upgrade Drydock's schemas."),
-    "run": Command("runbooks.run:run", "Runbooks", "Show a runbook's plan, then execute it."),
-    "resume": Command("runbooks.run:resume", "Runbooks", "Finish a run that stopped."),
-    "abort": Command("runbooks.run:abort", "Runbooks", "Undo a run that stopped, back to the recorded state."),
-    "lint": Command("runbooks.lint:lint", "Runbooks", "Find mistakes in runbook files."),
-    "new": Command("runbooks.lint:new", "Runbooks", "Write a runbook file to start from."),
-    "schema": Command("runbooks.lint:schema", "Runbooks", "Print the JSON Schema of runbooks, for editors."),
-    "rehearse": Command(
+    "demo": CommandEntry("runbooks.demo:demo", "Start here", "Watch a live rollout on a throwaway database."),
+    "install": CommandEntry("migrations.install:install", "Start here", "Install or upgrade Drydock's schemas."),
+    "run": CommandEntry("runbooks.run:run", "Runbooks", "Show a runbook's plan, then execute it."),
+    "resume": CommandEntry("runbooks.run:resume", "Runbooks", "Finish a run that stopped."),
+    "abort": CommandEntry("runbooks.run:abort", "Runbooks", "Undo a run that stopped, back to the recorded state."),
+    "lint": CommandEntry("runbooks.lint:lint", "Runbooks", "Find mistakes in runbook files."),
+    "new": CommandEntry("runbooks.lint:new", "Runbooks", "Write a runbook file to start from."),
+    "schema": CommandEntry("runbooks.lint:schema", "Runbooks", "Print the JSON Schema of runbooks, for editors."),
+    "rehearse": CommandEntry(
         "runbooks.rehearse:rehearse", "Runbooks", "Prove that a runbook is safe to interrupt anywhere."
     ),
-    "render": Command("runbooks.render:render", "Runbooks", "Print a runbook as Markdown or as a psql script."),
-    "docs": Command("runbooks.render:docs", "Runbooks", "Build or serve a site from a folder of runbooks."),
-    "status": Command("runbooks.status:status", "Look", "Show functions, workers, queues and open runs."),
-    "top": Command("runbooks.top:top", "Look", "Watch queues, workers, fences and runs live."),
-    "runs": Command("runbooks.history:runs", "Look", "List runs, newest first."),
-    "report": Command(
+    "render": CommandEntry("runbooks.render:render", "Runbooks", "Print a runbook as Markdown or as a psql script."),
+    "docs": CommandEntry("runbooks.render:docs", "Runbooks", "Build or serve a site from a folder of runbooks."),
+    "status": CommandEntry("runbooks.status:status", "Look", "Show functions, workers, queues and open runs."),
+    "top": CommandEntry("runbooks.top:top", "Look", "Watch queues, workers, fences and runs live."),
+    "runs": CommandEntry("runbooks.history:runs", "Look", "List runs, newest first."),
+    "report": CommandEntry(
         "runbooks.history:report", "Look", "Show what one run did, when, and the values before and after."
     ),
-    "verify": Command("runbooks.verify:verify", "Look", "Check a live database for inconsistent state."),
-    "worker": Command("queue.worker:worker", "Queue", "Run an application's job handlers."),
-    "supervise": Command("queue.supervise:supervise", "Queue", "Keep workers alive while their function is enabled."),
-    "function": Command("queue.function:app", "Queue", "Enable or disable a worker function."),
-    "jobs": Command("queue.jobs:app", "Queue", "List, inspect, cancel, retry and prune jobs."),
-    "queue": Command("queue.queues:app", "Queue", "List, pause and resume queues, and change their settings."),
-    "limit": Command("queue.limits:app", "Queue", "List and override concurrency, rate and fairness limits."),
-    "schedule": Command("queue.schedules:app", "Queue", "List, pause, resume and delete cron schedules."),
-    "shard": Command("queue.shards:app", "Queue", "List, create and close shards of scheduled jobs."),
-    "grant": Command("queue.queues:grant", "Queue", "Give a role producer, worker or operator access."),
-    "migrate": Command("migrations.migrate:app", "Migrations", "Apply SQL migrations without stalling traffic."),
+    "verify": CommandEntry("runbooks.verify:verify", "Look", "Check a live database for inconsistent state."),
+    "worker": CommandEntry("queue.worker:worker", "Queue", "Run an application's job handlers."),
+    "supervise": CommandEntry(
+        "queue.supervise:supervise", "Queue", "Keep workers alive while their function is enabled."
+    ),
+    "function": CommandEntry("queue.function:app", "Queue", "Enable or disable a worker function."),
+    "jobs": CommandEntry("queue.jobs:app", "Queue", "List, inspect, cancel, retry and prune jobs."),
+    "queue": CommandEntry("queue.queues:app", "Queue", "List, pause and resume queues, and change their settings."),
+    "limit": CommandEntry("queue.limits:app", "Queue", "List and override concurrency, rate and fairness limits."),
+    "schedule": CommandEntry("queue.schedules:app", "Queue", "List, pause, resume and delete cron schedules."),
+    "shard": CommandEntry("queue.shards:app", "Queue", "List, create and close shards of scheduled jobs."),
+    "grant": CommandEntry("queue.queues:grant", "Queue", "Give a role producer, worker or operator access."),
+    "migrate": CommandEntry("migrations.migrate:app", "Migrations", "Apply SQL migrations without stalling traffic."),
 }
 
 
