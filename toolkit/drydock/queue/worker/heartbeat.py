@@ -11,9 +11,9 @@ from drydock.db.errors import DrydockError, IncompatibleSchemaError
 from drydock.queue.link import Link, Trouble, log
 from drydock.queue.listener import Listener
 from drydock.queue.worker.claim import Claim, ids_and_tokens
-from drydock.queue.worker.parts import Parts
 from drydock.queue.worker.running.deputy_program import LONGEST_DOUBT
-from drydock.queue.worker.standing import RETIRED_AND_FENCED
+from drydock.queue.worker.shared import Shared
+from drydock.queue.worker.state_changes import RETIRED_AND_FENCED
 
 _REGISTER = "select drydock.register_worker(%s, %s, %s, %s, %s::text[], %s::text[], %s, %s, %s::int, %s::int)"
 _BEAT = """
@@ -27,81 +27,81 @@ _WHY_STOP = {"cancel": "it was cancelled", "lost": "its claim was lost", "in dou
 
 
 class Heartbeat:
-    def __init__(self, parts: Parts, listener: Listener, on_state: Callable[[str], None]) -> None:
-        self._parts, self._listener, self._on_state = parts, listener, on_state
-        self._link = parts.heartbeat_link
+    def __init__(self, shared: Shared, listener: Listener, on_state: Callable[[str], None]) -> None:
+        self._shared, self._listener, self._on_state = shared, listener, on_state
+        self._link = shared.heartbeat_link
         self._is_failing = False
         self._paused: list[str] = []
 
     def register(self, link: Link) -> None:
-        parts, who = self._parts, self._parts.identity
-        lease, kinds = timedelta(seconds=parts.settings.lease), list(parts.app.handlers)
-        process = (socket.gethostname(), os.getpid(), parts.settings.concurrency)
+        shared, who = self._shared, self._shared.identity
+        lease, kinds = timedelta(seconds=shared.settings.lease), list(shared.app.handlers)
+        process = (socket.gethostname(), os.getpid(), shared.settings.concurrency)
         link.call(_REGISTER, (who.id, who.name, who.function, who.version, who.queues, kinds, lease, *process))
 
     def run(self) -> None:
-        parts = self._parts
-        trouble = Trouble("renew leases", longest_pause=min(parts.settings.heartbeat_interval, 1))
-        while not parts.closed.is_set():
+        shared = self._shared
+        trouble = Trouble("renew leases", longest_pause=min(shared.settings.heartbeat_interval, 1))
+        while not shared.closed.is_set():
             began = monotonic()
             try:
                 self.beat()
             except IncompatibleSchemaError:
                 raise
             except DrydockError as error:
-                self._is_failing, parts.back_at = True, math.inf
-                if not parts.closed.is_set():
-                    parts.closed.wait(trouble.pause_after(error))
+                self._is_failing, shared.back_at = True, math.inf
+                if not shared.closed.is_set():
+                    shared.closed.wait(trouble.pause_after(error))
                 continue
             self._is_failing = False
             trouble.over()
-            parts.beat_now.wait(began + parts.settings.heartbeat_interval - monotonic())
+            shared.beat_now.wait(began + shared.settings.heartbeat_interval - monotonic())
             # A handler may call touch() in a tight loop.
-            parts.closed.wait(max(began + _SHORTEST_GAP - monotonic(), 0))
+            shared.closed.wait(max(began + _SHORTEST_GAP - monotonic(), 0))
 
     def beat(self) -> None:
-        parts, sent_at = self._parts, monotonic()
+        shared, sent_at = self._shared, monotonic()
         # A job that has just been claimed has a fresh lease, and most are gone before they need another.
-        fresh_since = sent_at - min(parts.settings.lease / 10, 0.3)
-        running = set(parts.runner.running)
-        jobs = [job for job in parts.held.copy() if job.batch.claimed_at < fresh_since or job in running]
-        who = parts.identity
+        fresh_since = sent_at - min(shared.settings.lease / 10, 0.3)
+        running = set(shared.runner.running)
+        jobs = [job for job in shared.held.copy() if job.batch.claimed_at < fresh_since or job in running]
+        who = shared.identity
         beat = (who.id, *ids_and_tokens(jobs), self._listener.listening)
-        [(state, answers, enabled, parts.recorder.batch_size, paused)] = self._link.call(
-            _BEAT, (who.function, who.queues, *beat, who.id, parts.trouble)
+        [(state, answers, enabled, shared.recorder.batch_size, paused)] = self._link.call(
+            _BEAT, (who.function, who.queues, *beat, who.id, shared.trouble)
         )
-        parts.beat_at, parts.back_at = sent_at, min(parts.back_at, monotonic())
-        parts.deputy.note_beat(sent_at)
+        shared.beat_at, shared.back_at = sent_at, min(shared.back_at, monotonic())
+        shared.deputy.note_beat(sent_at)
         if paused != self._paused:
             self._paused = paused
-            parts.runner.give_back_unstarted()
-        still_running = set(parts.runner.running)
+            shared.runner.give_back_unstarted()
+        still_running = set(shared.runner.running)
         for job, answer in zip(jobs, answers, strict=True):
             if not job.in_transaction:
                 self._heed(job, answer, job in still_running)
         if state == "unknown":
             self.register(self._link)
-            parts.beat_now.ring()
-            parts.claim_now.ring()
+            shared.beat_now.ring()
+            shared.claim_now.ring()
             return
         # Exiting while the function is disabled would only have systemd or Kubernetes start the same code again.
         self._on_state(RETIRED_AND_FENCED if state == "retired" and not enabled else state)
 
     def stop_lapsed_handlers(self, now: float) -> None:
         """A worker that is cut off hears nothing, but by now another may have its jobs. For the main thread."""
-        parts = self._parts
-        for job in parts.runner.running if self._is_failing else ():
-            leases = (now - max(parts.beat_at, parts.deputy.renewed_at, job.batch.claimed_at)) / parts.settings.lease
+        shared = self._shared
+        for job in shared.runner.running if self._is_failing else ():
+            leases = (now - max(shared.beat_at, shared.deputy.renewed_at, job.batch.claimed_at)) / shared.settings.lease
             if leases > 1 and not job.in_transaction:
                 self._heed(job, "lost" if leases > LONGEST_DOUBT else "in doubt", is_running=True)
 
     def _heed(self, job: Claim, answer: str, is_running: bool) -> None:
         if is_running and answer != "in doubt":
-            self._parts.runner.note_claim(job, is_lost=answer == "lost")
+            self._shared.runner.note_claim(job, is_lost=answer == "lost")
         if answer == "held":
             if is_running and job.started_at:
-                self._parts.hooks.fire("heartbeat", job)
+                self._shared.hooks.fire("heartbeat", job)
         elif job.stop_request is None and (is_running or not job.started_at):
             if is_running:
                 log.warning("Stopping %r: %s.", job, _WHY_STOP[answer])
-            self._parts.runner.tell([job], "cancelled" if answer == "cancel" else "lost")
+            self._shared.runner.tell([job], "cancelled" if answer == "cancel" else "lost")

@@ -18,12 +18,12 @@ from drydock.queue.listener import Listener, resolve_listen_dsn
 from drydock.queue.logs import print_by_the_line
 from drydock.queue.threads import stop_signals
 from drydock.queue.worker.claiming.claimer import Claimer
-from drydock.queue.worker.departure import Departure
 from drydock.queue.worker.heartbeat import Heartbeat
-from drydock.queue.worker.parts import Parts
 from drydock.queue.worker.running.loop import run_loop
 from drydock.queue.worker.settings import Identity, Settings, Tuning
-from drydock.queue.worker.standing import Standing
+from drydock.queue.worker.shared import Shared
+from drydock.queue.worker.shutdown import Shutdown
+from drydock.queue.worker.state_changes import StateChanges
 from drydock.queue.worker.upkeep import keep_up
 from drydock.wording import count, listing
 
@@ -54,7 +54,7 @@ class Worker:
         self._app, self._settings = app, Settings.of(tuning)
         self._identity = Identity.of(name, function, version, queues)
         self._dsn, self._listen_dsn = resolve_dsn(dsn), resolve_listen_dsn(listen_dsn)
-        self._departure = Departure(self._settings.grace)
+        self._shutdown = Shutdown(self._settings.grace)
         self._has_run = False
 
     @property
@@ -65,11 +65,11 @@ class Worker:
     @property
     def time_left(self) -> float:
         """Seconds until its shutdown must be over. Infinite until it has been told to stop."""
-        return self._departure.time_left
+        return self._shutdown.time_left
 
     def stop(self) -> None:
         """What SIGTERM does. Returns at once; safe from any thread and from a signal handler."""
-        self._departure.within_grace("it was asked to stop")
+        self._shutdown.within_grace("it was asked to stop")
 
     def run(self) -> None:
         """Serve, once. Raises DrydockError if it cannot start, or leaves for a reason that is a fault.
@@ -81,74 +81,74 @@ class Worker:
             raise ConfigurationError("This worker has already run.", "Make a new Worker.")
         self._has_run = True
         print_by_the_line()
-        with stop_signals(self._departure.on_signal) as owns_process:
-            self._departure.takes_signals = owns_process
-            parts = Parts(self._app, self._identity, self._settings, self._dsn, self._departure)
-            with contextlib.closing(_Life(parts, self._dsn, self._listen_dsn, owns_process)) as life:
+        with stop_signals(self._shutdown.on_signal) as owns_process:
+            self._shutdown.takes_signals = owns_process
+            shared = Shared(self._app, self._identity, self._settings, self._dsn, self._shutdown)
+            with contextlib.closing(_Life(shared, self._dsn, self._listen_dsn, owns_process)) as life:
                 life.live()
         # The log's thread ends with the program, which may be next.
-        log.flush(min(self._departure.time_left / 2, _LONGEST_FLUSH))
-        if self._departure.error:
-            raise self._departure.error
+        log.flush(min(self._shutdown.time_left / 2, _LONGEST_FLUSH))
+        if self._shutdown.error:
+            raise self._shutdown.error
 
 
 class _Life:
-    def __init__(self, parts: Parts, dsn: str, listen_dsn: str | None, owns_process: bool) -> None:
-        self._parts, self._departure, self._owns_process = parts, parts.departure, owns_process
-        standing = Standing(parts)
+    def __init__(self, shared: Shared, dsn: str, listen_dsn: str | None, owns_process: bool) -> None:
+        self._shared, self._shutdown, self._owns_process = shared, shared.shutdown, owns_process
+        state_changes = StateChanges(shared)
         self._listener = Listener(
-            dsn, listen_dsn, standing.on_notify, standing.check_now, parts.settings.call_timeout,
-            are_connections_scarce=lambda: parts.links.are_scarce, on_refusal=parts.links.make_room,
+            dsn, listen_dsn, state_changes.on_notify, state_changes.check_now, shared.settings.call_timeout,
+            are_connections_scarce=lambda: shared.links.are_scarce, on_refusal=shared.links.make_room,
         )  # fmt: skip
-        self._heartbeat = Heartbeat(parts, self._listener, standing.on_state)
-        self._claimer = Claimer(parts, standing.on_claim)
+        self._heartbeat = Heartbeat(shared, self._listener, state_changes.on_state)
+        self._claimer = Claimer(shared, state_changes.on_claim)
         self._is_registered = self._is_ready = False
-        self._loop_thread = parts.start("loop", lambda: run_loop(parts.loop, parts.closed, parts.pools.close_async))
+        self._loop_thread = shared.start("loop", lambda: run_loop(shared.loop, shared.closed, shared.pools.close_async))
 
     def live(self) -> None:
-        parts, departure = self._parts, self._departure
-        busy = parts.start("start", self._register)
-        self._wait(lambda: self._is_ready or bool(departure.reason))
-        if not departure.reason:
+        shared, shutdown = self._shared, self._shutdown
+        busy = shared.start("start", self._register)
+        self._wait(lambda: self._is_ready or bool(shutdown.reason))
+        if not shutdown.reason:
             busy = self._start_threads()
-        self._wait(lambda: bool(departure.reason))
+        self._wait(lambda: bool(shutdown.reason))
         self._claimer.stop()
-        parts.runner.give_back_unstarted()
+        shared.runner.give_back_unstarted()
         self._finish_handlers()
-        abandoned = parts.runner.abandon(delay=3 * _LAST_WORDS)
+        abandoned = shared.runner.abandon(delay=3 * _LAST_WORDS)
         self._flush(busy, must_hurry=bool(abandoned))
         if self._is_registered:
-            self._wait_for(parts.start("goodbye", self._say_goodbye))
+            self._wait_for(shared.start("goodbye", self._say_goodbye))
         if abandoned:
             log.warning("Ending the process to stop %s.", listing(map(repr, abandoned)))
-            parts.deputy.close()
-            parts.start("subprocesses", _end_subprocesses).join(min(departure.time_left, 1))
-            _end_process(departure)
+            shared.deputy.close()
+            shared.start("subprocesses", _end_subprocesses).join(min(shutdown.time_left, 1))
+            _end_process(shutdown)
 
     def close(self) -> None:
         self._claimer.stop()
         self._listener.stop()
-        self._parts.close()
+        self._shared.close()
         with contextlib.suppress(RuntimeError):  # The loop's thread may have seen `closed` first.
-            self._parts.loop.call_soon_threadsafe(self._parts.loop.stop)
+            self._shared.loop.call_soon_threadsafe(self._shared.loop.stop)
         self._loop_thread.join(_LAST_WORDS)
 
     def _register(self) -> None:
-        parts, who = self._parts, self._parts.identity
+        shared, who = self._shared, self._shared.identity
         # A database that cannot be used at all is most likely a mistake, so this alone is not tried again.
-        parts.claim_link.call("select")
+        shared.claim_link.call("select")
         # A faulty declaration stops a worker now, behind the fence, and not after a rollout has confirmed it.
-        self._persist(lambda: parts.claim_link.try_out(list(parts.app.declarations.values())))
-        self._persist(lambda: self._heartbeat.register(parts.claim_link))
+        self._persist(lambda: shared.claim_link.try_out(list(shared.app.declarations.values())))
+        self._persist(lambda: self._heartbeat.register(shared.claim_link))
         self._is_registered = True
         log.info(
             "Worker %s is version %s of %s. Queues: %s. Kinds: %s.",
-            who.name, who.version, who.function, listing(who.queues), listing(parts.app.handlers),
+            who.name, who.version, who.function, listing(who.queues), listing(shared.app.handlers),
         )  # fmt: skip
         self._persist(self._heartbeat.beat)
-        self._persist(lambda: parts.outcome_link.call("select"))
+        self._persist(lambda: shared.outcome_link.call("select"))
         self._is_ready = True
-        self._departure.bell.ring()
+        self._shutdown.bell.ring()
 
     def _persist(self, call: Callable[[], object]) -> None:
         trouble = Trouble("register", longest_pause=1)
@@ -157,25 +157,25 @@ class _Life:
                 call()
                 return
             except DrydockError as error:
-                if not is_passing(error) or self._parts.closed.wait(trouble.pause_after(error)):
+                if not is_passing(error) or self._shared.closed.wait(trouble.pause_after(error)):
                     raise
 
     def _start_threads(self) -> threading.Thread:
         """Returns the claimer's."""
-        parts = self._parts
-        parts.deputy.start(may_end_process=self._owns_process)
-        parts.failures.own_pid = parts.deputy.pid
-        parts.start("heartbeat", self._heartbeat.run)
-        parts.start("recorder", parts.recorder.run)
-        claiming = parts.start("claimer", self._claimer.run)
-        parts.start("listener", self._listener.run)
-        parts.start("upkeep", lambda: keep_up(parts))
-        if parts.hooks.in_use:
-            parts.start("hooks", parts.hooks.run)
+        shared = self._shared
+        shared.deputy.start(may_end_process=self._owns_process)
+        shared.failures.own_pid = shared.deputy.pid
+        shared.start("heartbeat", self._heartbeat.run)
+        shared.start("recorder", shared.recorder.run)
+        claiming = shared.start("claimer", self._claimer.run)
+        shared.start("listener", self._listener.run)
+        shared.start("upkeep", lambda: keep_up(shared))
+        if shared.hooks.in_use:
+            shared.start("hooks", shared.hooks.run)
         return claiming
 
     def _finish_handlers(self) -> None:
-        runner = self._parts.runner
+        runner = self._shared.runner
 
         def stopped() -> bool:
             return (runner.runaways | runner.strays).issuperset(runner.running)
@@ -183,8 +183,8 @@ class _Life:
         if self._is_registered:
             finishing = len(set(runner.running) - runner.runaways - runner.strays)
             first = f" Finishing {count(finishing, 'job')} first." if finishing else ""
-            log.info("Stopping: %s.%s", self._departure.reason, first)
-        if not self._wait(stopped, lambda: self._departure.grace_ends):
+            log.info("Stopping: %s.%s", self._shutdown.reason, first)
+        if not self._wait(stopped, lambda: self._shutdown.grace_ends):
             log.warning("The grace period is over: interrupting %s.", count(len(runner.running), "job"))
             runner.tell(runner.running, "shutdown")
             deadline = monotonic() + _LAST_WORDS
@@ -194,19 +194,19 @@ class _Life:
 
     def _flush(self, busy: threading.Thread, must_hurry: bool) -> None:
         """Finished work is worth the rest of the grace period to record; a call that may be under way is not."""
-        parts, departure = self._parts, self._departure
+        shared, shutdown = self._shared, self._shutdown
         soon = monotonic() + _LAST_WORDS
 
         def deadline() -> float:
-            is_worth_waiting = parts.held or parts.hooks.backlog or departure.grace_ends == math.inf
-            return max(departure.grace_ends, soon) if is_worth_waiting and not must_hurry else soon
+            is_worth_waiting = shared.held or shared.hooks.backlog or shutdown.grace_ends == math.inf
+            return max(shutdown.grace_ends, soon) if is_worth_waiting and not must_hurry else soon
 
-        self._wait(lambda: not (busy.is_alive() or parts.held or parts.hooks.backlog), deadline, tick=0.002)
-        if parts.held:
-            departure.fail(
+        self._wait(lambda: not (busy.is_alive() or shared.held or shared.hooks.backlog), deadline, tick=0.002)
+        if shared.held:
+            shutdown.fail(
                 DrydockError(
-                    f"Exiting with the outcome of {count(len(parts.held), 'job')} not recorded.",
-                    f"Such a job runs again once its lease ({format_duration(parts.settings.lease)}) has run out.",
+                    f"Exiting with the outcome of {count(len(shared.held), 'job')} not recorded.",
+                    f"Such a job runs again once its lease ({format_duration(shared.settings.lease)}) has run out.",
                 )
             )
 
@@ -214,7 +214,7 @@ class _Life:
         # The first try may only discover that the connection has been lost.
         for _ in range(2):
             with contextlib.suppress(DrydockError):
-                self._parts.heartbeat_link.call("select drydock.stop_worker(%s)", (self._parts.identity.id,))
+                self._shared.heartbeat_link.call("select drydock.stop_worker(%s)", (self._shared.identity.id,))
                 return
 
     def _wait_for(self, thread: threading.Thread) -> None:
@@ -229,23 +229,23 @@ class _Life:
             if (now := monotonic()) >= deadline():
                 return False
             self._watch(now)
-            self._departure.bell.wait(tick)
+            self._shutdown.bell.wait(tick)
         return True
 
     def _watch(self, now: float) -> None:
-        parts, departure = self._parts, self._departure
-        parts.deputy.tick(now, departure.grace_ends)
-        parts.runner.watch(now)
-        parts.failures.release(now)
+        shared, shutdown = self._shared, self._shutdown
+        shared.deputy.tick(now, shutdown.grace_ends)
+        shared.runner.watch(now)
+        shared.failures.release(now)
         self._heartbeat.stop_lapsed_handlers(now)
-        if parts.runner.runaways and not departure.error:
-            departure.fail(DrydockError("A handler ignored its timeout: its job is dead, and this worker left."))
-        if parts.runner.strays:
-            if not departure.error:
-                departure.fail(DrydockError("A handler went on after its claim was lost, so this worker left.", _HEED))
+        if shared.runner.runaways and not shutdown.error:
+            shutdown.fail(DrydockError("A handler ignored its timeout: its job is dead, and this worker left."))
+        if shared.runner.strays:
+            if not shutdown.error:
+                shutdown.fail(DrydockError("A handler went on after its claim was lost, so this worker left.", _HEED))
             if self._owns_process:
                 # Its job may be running elsewhere, whereas the other handlers' jobs go back at no cost.
-                departure.end_grace()
+                shutdown.end_grace()
 
 
 def _end_subprocesses() -> None:
@@ -254,11 +254,11 @@ def _end_subprocesses() -> None:
     ProcessTree(mark=lambda process: process.ppid() == os.getpid()).stop(grace=0.2)
 
 
-def _end_process(departure: Departure) -> NoReturn:
+def _end_process(shutdown: Shutdown) -> NoReturn:
     """At once: a handler's job has been given back, and the usual exit could wait for threads that it started."""
     try:
-        if departure.error:
-            log.error("%s", departure.error)
-        log.flush(min(departure.time_left, 0.4))
+        if shutdown.error:
+            log.error("%s", shutdown.error)
+        log.flush(min(shutdown.time_left, 0.4))
     finally:
-        os._exit(1 if departure.error else 0)
+        os._exit(1 if shutdown.error else 0)

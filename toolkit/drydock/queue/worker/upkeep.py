@@ -5,8 +5,8 @@ from time import monotonic
 
 from drydock.db.errors import DrydockError
 from drydock.queue.link import SETTLING, Link, Trouble, log
-from drydock.queue.worker.parts import Parts
 from drydock.queue.worker.scheduler import Scheduler
+from drydock.queue.worker.shared import Shared
 from drydock.wording import count
 
 
@@ -16,7 +16,7 @@ class _Chore:
         self._batch, self._interval, self._trouble = batch, interval, Trouble(activity, interval)
         self.due_at = 0.0
 
-    def run_if_due(self, parts: Parts) -> None:
+    def run_if_due(self, shared: Shared) -> None:
         if monotonic() < self.due_at:
             return
         try:
@@ -24,29 +24,29 @@ class _Chore:
             self._trouble.over()
         except DrydockError as error:
             more = False
-            if not parts.departure.reason:
+            if not shared.shutdown.reason:
                 self._trouble.pause_after(error)
         self.due_at = 0 if more else monotonic() + self._interval
 
 
-def keep_up(parts: Parts) -> None:
+def keep_up(shared: Shared) -> None:
     """The chores take turns, a batch each, so that no backlog in one delays the other."""
-    link, interval = parts.outcome_link, parts.settings.sweep_interval
+    link, interval = shared.outcome_link, shared.settings.sweep_interval
     chores = [
-        _Chore("sweep", interval, lambda: _may_sweep(parts) and _sweep(link)),
+        _Chore("sweep", interval, lambda: _may_sweep(shared) and _sweep(link)),
         _Chore("fire schedules", interval, Scheduler(link).fire_some),
     ]
-    while not parts.departure.reason:
+    while not shared.shutdown.reason:
         for chore in chores:
-            chore.run_if_due(parts)
+            chore.run_if_due(shared)
         # Even with more to do, outcomes get their turn on the connection.
-        parts.closed.wait(max(min(chore.due_at for chore in chores) - monotonic(), min(0.02, interval)))
+        shared.closed.wait(max(min(chore.due_at for chore in chores) - monotonic(), min(0.02, interval)))
 
 
-def _may_sweep(parts: Parts) -> bool:
+def _may_sweep(shared: Shared) -> bool:
     """After an outage, a sweep that came before the workers' heartbeats would take away jobs that they still hold."""
-    now, lease = monotonic(), parts.settings.lease
-    return now - parts.beat_at < lease / 2 and now - parts.back_at > min(SETTLING, lease)
+    now, lease = monotonic(), shared.settings.lease
+    return now - shared.beat_at < lease / 2 and now - shared.back_at > min(SETTLING, lease)
 
 
 def _sweep(link: Link) -> bool:

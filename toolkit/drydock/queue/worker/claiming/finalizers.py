@@ -11,7 +11,7 @@ from drydock.db.errors import DrydockError
 from drydock.queue.job import ChildResult
 from drydock.queue.link import is_passing, is_too_slow, log
 from drydock.queue.worker.claim import GIVEN_BACK, Claim
-from drydock.queue.worker.parts import Parts
+from drydock.queue.worker.shared import Shared
 
 _PAGE = "select child_id, kind, status, result::text, error from drydock.child_results_after(%s, %s::bigint, 1000000)"
 _MOST_TRIES = 3
@@ -26,8 +26,8 @@ class _Reading:
 
 
 class Finalizers:
-    def __init__(self, parts: Parts) -> None:
-        self._parts = parts
+    def __init__(self, shared: Shared) -> None:
+        self._shared = shared
         self._readings: deque[_Reading] = deque()
 
     def __len__(self) -> int:
@@ -52,25 +52,25 @@ class Finalizers:
 
     def _read_page(self, reading: _Reading) -> bool:
         """Whether the job has left these hands."""
-        parts, job, children = self._parts, reading.job, reading.children
-        if job.stop_request or job.batch.epoch != parts.runner.epoch or parts.departure.reason:
+        shared, job, children = self._shared, reading.job, reading.children
+        if job.stop_request or job.batch.epoch != shared.runner.epoch or shared.shutdown.reason:
             self._give_back(job)
             return True
         try:
-            page = parts.claim_link.call(_PAGE, (job.id, children[-1].id if children else None))
+            page = shared.claim_link.call(_PAGE, (job.id, children[-1].id if children else None))
         except DrydockError as error:
             return self._note_failure(reading, error)
         children.extend(_child(*row) for row in page)
         reading.failed_tries = 0
         if page and len(children) < reading.expected:
             return False
-        if monotonic() - max(parts.beat_at, job.batch.claimed_at) > parts.settings.lease:
+        if monotonic() - max(shared.beat_at, job.batch.claimed_at) > shared.settings.lease:
             # Its lease may have run out meanwhile.
             self._give_back(job)
             return True
         # Its wait for a slot starts here.
         job.children, job.batch = children, replace(job.batch, claimed_at=monotonic())
-        parts.runner.accept([job])
+        shared.runner.accept([job])
         return True
 
     def _note_failure(self, reading: _Reading, error: DrydockError) -> bool:
@@ -84,12 +84,12 @@ class Finalizers:
         job.fail(f"The results of its children could not be read. {error.message}")
         log.error("%r failed. The results of its children could not be read. %s", job, error.message)
         job.error = error
-        self._parts.recorder.add(job)
+        self._shared.recorder.add(job)
         return True
 
     def _give_back(self, job: Claim) -> None:
         job.outcome = GIVEN_BACK
-        self._parts.recorder.add(job)
+        self._shared.recorder.add(job)
 
 
 def _child(child_id: int, kind: str, status: str, encoded: str | None, error: str | None) -> ChildResult:

@@ -13,9 +13,9 @@ from drydock.queue.job import COMPLETED, Action, Outcome
 from drydock.queue.link import Link, Trouble, is_passing, is_too_slow, log
 from drydock.queue.threads import Bell
 from drydock.queue.worker.claim import UNCOMMITTED, Claim
-from drydock.queue.worker.departure import Departure
 from drydock.queue.worker.recording.outcomes import statement
 from drydock.queue.worker.running.hooks import Hooks
+from drydock.queue.worker.shutdown import Shutdown
 
 _MOST_CHARACTERS = 8_000_000
 _MOST_PUT_OFF = 10
@@ -28,10 +28,10 @@ _BROKEN_SET_UP = ("42501", "42883", "42P01")
 
 class Recorder:
     def __init__(
-        self, link: Link, hooks: Hooks, held: set[Claim], departure: Departure, on_recorded: Callable[[], None]
+        self, link: Link, hooks: Hooks, held: set[Claim], shutdown: Shutdown, on_recorded: Callable[[], None]
     ) -> None:
         self._link, self._hooks, self._held, self._on_recorded = link, hooks, held, on_recorded
-        self._departure = departure
+        self._shutdown = shutdown
         self._bell = Bell()
         self._stopped = threading.Event()
         self.trouble = Trouble("record outcomes", longest_pause=1)
@@ -75,7 +75,7 @@ class Recorder:
 
     def _next_due(self) -> Claim | None:
         # A worker that is leaving cannot wait, and at the end there is no other outcome to hold up.
-        is_last_chance = self._departure.reason and self._held.copy() <= self._put_off.keys()
+        is_last_chance = self._shutdown.reason and self._held.copy() <= self._put_off.keys()
         return next((job for job, (at, _) in self._put_off.items() if is_last_chance or at <= monotonic()), None)
 
     def _try_again(self, job: Claim) -> None:

@@ -7,7 +7,7 @@ from time import monotonic
 
 from drydock.queue.logs import log
 from drydock.queue.worker.claim import INTERRUPTED, Claim
-from drydock.queue.worker.departure import Departure
+from drydock.queue.worker.shutdown import Shutdown
 
 _SIGNAL_LAG = 1.0
 """Seconds by which a subprocess may get its signal before the worker does."""
@@ -16,8 +16,8 @@ _SIGNAL_LAG = 1.0
 class SubprocessFailures:
     """What a handler makes of its subprocess's death is up to it, so the error cannot tell. Only the timing can."""
 
-    def __init__(self, departure: Departure, record: Callable[[Claim], None]) -> None:
-        self._departure, self._record = departure, record
+    def __init__(self, shutdown: Shutdown, record: Callable[[Claim], None]) -> None:
+        self._shutdown, self._record = shutdown, record
         self._waiting: deque[Claim] = deque()
         self._usage_at_start = resource.getrusage(resource.RUSAGE_CHILDREN)
         self._has_subprocesses = False
@@ -27,16 +27,16 @@ class SubprocessFailures:
 
     def add(self, job: Claim) -> None:
         """Where handlers use subprocesses, a failure waits to see whether a signal follows."""
-        if self._departure.takes_signals and job.may_be_excused and self._are_subprocesses_used():
+        if self._shutdown.takes_signals and job.may_be_excused and self._are_subprocesses_used():
             self._waiting.append(job)
         else:
             self._record(job)
 
     def release(self, now: float) -> None:
         """For the main thread, which has handled any signal that has arrived."""
-        while self._waiting and (self._departure.was_signalled or now > self._waiting[0].ended_at + _SIGNAL_LAG):
+        while self._waiting and (self._shutdown.was_signalled or now > self._waiting[0].ended_at + _SIGNAL_LAG):
             job = self._waiting.popleft()
-            if self._departure.was_signalled:
+            if self._shutdown.was_signalled:
                 log.info("%r goes back at no cost: the signal may have ended its subprocess.", job)
                 job.outcome = INTERRUPTED
             self._record(job)
@@ -53,7 +53,7 @@ class SubprocessFailures:
         import psutil
 
         # A look reads the whole process table, and failures can come by the thousand.
-        if monotonic() < self._looked_at + _SIGNAL_LAG and not self._departure.was_signalled:
+        if monotonic() < self._looked_at + _SIGNAL_LAG and not self._shutdown.was_signalled:
             return False
         found = any(child.pid != self.own_pid for child in psutil.Process().children())
         self._looked_at = monotonic()

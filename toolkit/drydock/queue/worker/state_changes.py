@@ -1,7 +1,7 @@
 """What the worker does on hearing its state, from a claim, a heartbeat or a notification."""
 
 from drydock.queue.link import log
-from drydock.queue.worker.parts import Parts
+from drydock.queue.worker.shared import Shared
 
 RETIRED_AND_FENCED = "retired and fenced"
 
@@ -17,46 +17,46 @@ _REASONS_TO_LEAVE = {
 }
 
 
-class Standing:
-    def __init__(self, parts: Parts) -> None:
-        self._parts, self._identity = parts, parts.identity
+class StateChanges:
+    def __init__(self, shared: Shared) -> None:
+        self._shared, self._identity = shared, shared.identity
         self._state = ""
 
     def on_notify(self, payload: str) -> None:
-        parts = self._parts
+        shared = self._shared
         scope, _, subject = payload.partition(":")
         if scope == "q" and self._state == "active" and subject in self._identity.queues:
-            parts.claim_now.ring()
+            shared.claim_now.ring()
         elif (scope == "f" and subject == self._identity.function) or (
             scope == "p" and subject in self._identity.queues
         ):
             # Without waiting to learn what changed: giving back for nothing is cheap, and rare.
-            parts.runner.give_back_unstarted()
+            shared.runner.give_back_unstarted()
             self.check_now()
         elif scope == "c" and subject == str(self._identity.id):
-            parts.beat_now.ring()
+            shared.beat_now.ring()
 
     def check_now(self) -> None:
-        self._parts.claim_now.ring()
-        self._parts.beat_now.ring()
+        self._shared.claim_now.ring()
+        self._shared.beat_now.ring()
 
     def on_claim(self, state: str) -> None:
         if state not in ("retired", "unknown"):
             self.on_state(state)
         elif not self._state.startswith(state):
             # Only the heartbeat knows enough to act on these two.
-            self._parts.beat_now.ring()
+            self._shared.beat_now.ring()
 
     def on_state(self, state: str) -> None:
-        parts = self._parts
+        shared = self._shared
         if state == self._state:
             return
         self._state = state
         if state == "active":
-            parts.claim_now.ring()
+            shared.claim_now.ring()
         else:
-            parts.runner.give_back_unstarted()
+            shared.runner.give_back_unstarted()
         if state in _REASONS_TO_LEAVE:
-            parts.departure.when_done(_REASONS_TO_LEAVE[state].format_map(vars(self._identity)))
-        elif not parts.departure.reason:
+            shared.shutdown.when_done(_REASONS_TO_LEAVE[state].format_map(vars(self._identity)))
+        elif not shared.shutdown.reason:
             log.info("%s", _NEWS.get(state, state).format_map(vars(self._identity)))

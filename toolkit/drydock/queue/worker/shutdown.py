@@ -10,7 +10,7 @@ OVERTIME = 5.0
 """The most seconds that a shutdown takes beyond the grace period."""
 
 
-class Departure:
+class Shutdown:
     def __init__(self, grace: float) -> None:
         self._grace = grace
         self.bell = Bell()

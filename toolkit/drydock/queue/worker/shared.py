@@ -10,7 +10,6 @@ import uvloop
 from drydock.queue.app import App
 from drydock.queue.threads import Bell, start_thread
 from drydock.queue.worker.claim import Claim
-from drydock.queue.worker.departure import Departure
 from drydock.queue.worker.links import Links
 from drydock.queue.worker.recording.pools import Pools
 from drydock.queue.worker.recording.recorder import Recorder
@@ -21,11 +20,12 @@ from drydock.queue.worker.running.runner import Runner
 from drydock.queue.worker.running.subprocesses import SubprocessFailures
 from drydock.queue.worker.running.tracing import Tracer
 from drydock.queue.worker.settings import Identity, Settings
+from drydock.queue.worker.shutdown import Shutdown
 
 
-class Parts:
-    def __init__(self, app: App, identity: Identity, settings: Settings, dsn: str, departure: Departure) -> None:
-        self.app, self.identity, self.settings, self.departure = app, identity, settings, departure
+class Shared:
+    def __init__(self, app: App, identity: Identity, settings: Settings, dsn: str, shutdown: Shutdown) -> None:
+        self.app, self.identity, self.settings, self.shutdown = app, identity, settings, shutdown
         self.held: set[Claim] = set()
         """Every job from its claim until its outcome is recorded. These leases, and no others, are renewed."""
         self.beat_at = 0.0
@@ -40,9 +40,9 @@ class Parts:
         self.pools = Pools(dsn, settings, links.make_room)
         self.open_transaction = functools.partial(open_transaction, self.pools)
         self.hooks = Hooks(app, self.loop)
-        self.recorder = Recorder(self.outcome_link, self.hooks, self.held, departure, self._on_recorded)
+        self.recorder = Recorder(self.outcome_link, self.hooks, self.held, shutdown, self._on_recorded)
         self.deputy = Deputy(identity, settings, dsn)
-        self.failures = SubprocessFailures(departure, self.recorder.add)
+        self.failures = SubprocessFailures(shutdown, self.recorder.add)
         self.runner = Runner(
             app.handlers, settings, self.loop, self.hooks, Tracer(identity, dsn), self.deputy,
             record=self.recorder.add, record_failure=self.failures.add,
@@ -68,8 +68,8 @@ class Parts:
 
     def _fail(self, error: Exception) -> None:
         if not self.closed.is_set():
-            self.departure.fail(error)
+            self.shutdown.fail(error)
 
     def _on_recorded(self) -> None:
         # An outcome may have freed a group, a limit or a parent.
-        (self.departure.bell if self.departure.reason else self.claim_now).ring()
+        (self.shutdown.bell if self.shutdown.reason else self.claim_now).ring()
