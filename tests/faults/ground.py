@@ -18,7 +18,7 @@ from drydock.checks.fleet.record import Entry, Record
 from drydock.db.errors import DrydockError
 from drydock.db.server import LocalServer
 from drydock.migrate.install import install
-from drydock.queue.link import Link, is_passing
+from drydock.queue.link import Link, is_transient
 from tests.faults.app import FUNCTION, LEDGER
 from tests.support.network import Proxy, pgbouncer
 from tests.support.processes import DRYDOCK, Process, Processes
@@ -99,7 +99,7 @@ class Ground:
             try:
                 return [self.link.call(query, params or None)]
             except DrydockError as error:
-                if not is_passing(error):
+                if not is_transient(error):
                     raise
                 return None
 

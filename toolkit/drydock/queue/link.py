@@ -27,13 +27,13 @@ SETTLING = 2.0
 
 _READ_COMMITTED: LiteralString = "set transaction isolation level read committed"
 # Rolled back, out of resources, read-only after a failover, or a lock or statement timeout: not the call's fault.
-_PASSING_STATES = ("40", "53", "55", "57", "25006")
+_TRANSIENT_STATES = ("40", "53", "55", "57", "25006")
 
 
-def is_passing(error: DrydockError) -> bool:
+def is_transient(error: DrydockError) -> bool:
     state = getattr(error, "sqlstate", None) or ""
     lost = isinstance(error, ConnectionLostError | UnreachableError | IncompatibleSchemaError)
-    return lost or state.startswith(_PASSING_STATES)
+    return lost or state.startswith(_TRANSIENT_STATES)
 
 
 def is_too_slow(error: DrydockError) -> bool:

@@ -13,7 +13,7 @@ from drydock.db.connect import resolve_dsn
 from drydock.db.errors import ConfigurationError, DrydockError
 from drydock.durations import format_duration
 from drydock.queue.app import App
-from drydock.queue.link import Trouble, is_passing, log
+from drydock.queue.link import Trouble, is_transient, log
 from drydock.queue.listener import Listener, resolve_listen_dsn
 from drydock.queue.logs import print_by_the_line
 from drydock.queue.threads import stop_signals
@@ -157,7 +157,7 @@ class _Life:
                 call()
                 return
             except DrydockError as error:
-                if not is_passing(error) or self._shared.closed.wait(trouble.pause_after(error)):
+                if not is_transient(error) or self._shared.closed.wait(trouble.pause_after(error)):
                     raise
 
     def _start_threads(self) -> threading.Thread:

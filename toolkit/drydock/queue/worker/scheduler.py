@@ -9,7 +9,7 @@ import msgspec
 
 from drydock.db.errors import ConfigurationError, DrydockError
 from drydock.queue.cron import Cron
-from drydock.queue.link import Link, is_passing, is_too_slow, log
+from drydock.queue.link import Link, is_too_slow, is_transient, log
 
 _DUE = "select name, cron, timezone, cursor_at, max_catch_up, checked_at from drydock.due_schedules(%s, %s::int)"
 # An enqueue waits for an uncommitted twin. In the producers' key order, two batches cannot each wait for the other.
@@ -83,9 +83,9 @@ class Scheduler:
             self._link.call(_FIRE, (msgspec.json.encode(firings).decode(),))
         except DrydockError as error:
             is_deadlock = getattr(error, "sqlstate", None) == "40P01"
-            if len(firings) > 1 and (not is_passing(error) or is_too_slow(error) or is_deadlock):
+            if len(firings) > 1 and (not is_transient(error) or is_too_slow(error) or is_deadlock):
                 self._halves += [firings[len(firings) // 2 :], firings[: len(firings) // 2]]
-            elif is_passing(error):
+            elif is_transient(error):
                 raise
             else:
                 self._complain(firings[0].name, f"cannot fire. {error}")

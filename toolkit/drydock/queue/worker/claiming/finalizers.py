@@ -9,7 +9,7 @@ import msgspec
 
 from drydock.db.errors import DrydockError
 from drydock.queue.job import ChildResult
-from drydock.queue.link import is_passing, is_too_slow, log
+from drydock.queue.link import is_too_slow, is_transient, log
 from drydock.queue.worker.claim import GIVEN_BACK, Claim
 from drydock.queue.worker.shared import Shared
 
@@ -75,7 +75,7 @@ class Finalizers:
 
     def _note_failure(self, reading: _Reading, error: DrydockError) -> bool:
         job = reading.job
-        if is_passing(error) and not is_too_slow(error):
+        if is_transient(error) and not is_too_slow(error):
             self._give_back(job)
             return True
         reading.failed_tries += 1

@@ -10,7 +10,7 @@ from drydock.db.errors import ConnectionLostError, DrydockError
 from drydock.durations import format_duration
 from drydock.queue import codec
 from drydock.queue.job import COMPLETED, Action, Outcome
-from drydock.queue.link import Link, Trouble, is_passing, is_too_slow, log
+from drydock.queue.link import Link, Trouble, is_too_slow, is_transient, log
 from drydock.queue.threads import Bell
 from drydock.queue.worker.claim import UNCOMMITTED, Claim
 from drydock.queue.worker.recording.outcomes import statement
@@ -145,7 +145,7 @@ class Recorder:
             try:
                 answers = self._link.call(query, params)
             except DrydockError as error:
-                if not (is_passing(error) or getattr(error, "sqlstate", None) in _BROKEN_SET_UP):
+                if not (is_transient(error) or getattr(error, "sqlstate", None) in _BROKEN_SET_UP):
                     self.trouble.over()
                     raise
                 # A connection that was cut fails at once, and deserves a second try. A timeout does not.
