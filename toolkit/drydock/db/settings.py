@@ -28,7 +28,7 @@ MEANING = {
     "session_replication_role": f"case {_current('is_superuser')} when 'on' then 'origin' end",
 }
 # These decide whether a statement gets through. Drydock bounds its own waits.
-CONDUCT = {
+EXECUTION = {
     "default_transaction_isolation": "'read committed'",
     "statement_timeout": "'0'",
     "lock_timeout": "'0'",
@@ -38,7 +38,7 @@ CONDUCT = {
     "exit_on_error": "'off'",
 }
 DURABLE = {"synchronous_commit": f"coalesce(nullif({_current('synchronous_commit')}, 'off'), 'on')"}
-_WANTED = MEANING | CONDUCT | DURABLE
+_WANTED = MEANING | EXECUTION | DURABLE
 
 ENCODING = "server_encoding"
 """It cannot be changed. Pinning it means that characters which it lacks are spelled out, and not refused."""
@@ -46,7 +46,7 @@ ENCODING = "server_encoding"
 EVERYTHING = frozenset({*_WANTED, ENCODING})
 FOR_WORKERS = EVERYTHING - DURABLE.keys()
 """How durable jobs are is the database's choice."""
-FOR_CLIENTS = frozenset(CONDUCT)
+FOR_CLIENTS = frozenset(EXECUTION)
 """A client's calls do not depend on the rest, since they also run on their caller's connection."""
 FOR_HANDLERS: frozenset[str] = frozenset()
 FOR_MIGRATIONS = frozenset({"idle_session_timeout", ENCODING})
@@ -113,9 +113,9 @@ class Pins:
         return [*_isolation(self.per_transaction), local_values(self.per_transaction)] if self.per_transaction else []
 
     @property
-    def handing_back(self) -> bytes:
+    def user_settings_sql(self) -> bytes:
         """What opens a transaction that is lent to the user, to give it their isolation level and timeouts."""
-        theirs = {name: value for name, value in self.configured.items() if name in CONDUCT}
+        theirs = {name: value for name, value in self.configured.items() if name in EXECUTION}
         # No query, after which they could not choose another level.
         local = (f"set local {name} = {sql.quote(value)}" for name, value in theirs.items())
         return "; ".join([*_isolation(theirs), *local]).encode()

@@ -1,4 +1,4 @@
-"""The program that stands between Drydock and a command. It runs on the standard library alone; see `launch`.
+"""The keeper: a small program that is the parent of a command. It runs on the standard library alone; see `launch`.
 
 It adopts the command's orphans, so that they can be found, and exits when the last has ended. It can also copy their
 output from a pipe to a file: a file alone is truncated by `> /dev/stderr`, and a pipe alone kills a daemon that writes

@@ -55,7 +55,7 @@ def starter_of(command: Sequence[str]) -> Start:
     return start
 
 
-class Registration(NamedTuple):
+class WorkerRow(NamedTuple):
     id: uuid.UUID
     state: str
     present: bool
@@ -75,7 +75,7 @@ class Child:
         self.process = start({**environment, LAUNCH_VARIABLE: self.launch})
         self.started_at = self._seen_at = time.monotonic()
         self.exit_code: int | None = None
-        self.registration: Registration | None = None
+        self.registration: WorkerRow | None = None
         self.written_off = False
         self.has_crashed = False
         """Its worker has ended without saying so, though a wrapper may linger."""
@@ -91,7 +91,7 @@ class Child:
         self._looked_for: set[uuid.UUID] = set()
         self._asked: list[psutil.Process] | None = None
 
-    def find_workers(self, registrations: Sequence[Registration]) -> None:
+    def find_workers(self, registrations: Sequence[WorkerRow]) -> None:
         """A pid is believed only inside the tree: one from a container could be anyone's."""
         fresh = [each for each in registrations if each.id not in self._looked_for and each.state != "stopped"]
         if pids := {each.pid for each in fresh if each.host == socket.gethostname()}:
@@ -119,7 +119,7 @@ class Child:
                 ProcessTree(mark=orphans.__contains__).stop(patience)
             self._bereft_at = time.monotonic()
 
-    def observe(self, registration: Registration | None) -> None:
+    def observe(self, registration: WorkerRow | None) -> None:
         self.registration = registration or self.registration
         if registration is None or registration.present:
             self._seen_at = time.monotonic()

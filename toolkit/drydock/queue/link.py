@@ -22,7 +22,7 @@ from drydock.db.settings import FOR_WORKERS
 from drydock.queue.logs import log as log
 from drydock.queue.wire import first_row, send_as_text
 
-SETTLING = 2.0
+RECONNECT_GRACE = 2.0
 """After an outage, seconds for workers to heartbeat again before they are taken for dead."""
 
 _READ_COMMITTED: LiteralString = "set transaction isolation level read committed"
@@ -122,7 +122,7 @@ class Link:
             self._conn = None
 
 
-class Trouble:
+class RetryPacer:
     """Paces the retries of one activity, and logs a run of failures once rather than at every try."""
 
     def __init__(self, activity: str, longest_pause: float) -> None:

@@ -12,7 +12,7 @@ from psycopg import sql
 from drydock.db.connect import Connection, connect
 from drydock.db.dsn import read_dsn
 from drydock.db.errors import DrydockError, UnreachableError, translate
-from drydock.queue.link import Trouble, log
+from drydock.queue.link import RetryPacer, log
 
 _PROBE_PATIENCE = 2.0
 _LONGEST_RETEST = 600.0
@@ -46,7 +46,7 @@ class Listener:
         """None until delivery has been tested."""
 
     def run(self) -> None:
-        trouble = Trouble("listen for notifications (polling meanwhile)", longest_pause=2)
+        trouble = RetryPacer("listen for notifications (polling meanwhile)", longest_pause=2)
         retest_after = _PROBE_PATIENCE
         while not self._stopped.is_set():
             if self._are_connections_scarce():

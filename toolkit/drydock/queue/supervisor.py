@@ -12,9 +12,9 @@ from drydock.db.connect import resolve_dsn
 from drydock.db.errors import DrydockError, IncompatibleSchemaError
 from drydock.durations import format_duration
 from drydock.processes.tree import name_processes
-from drydock.queue.children import Child, Registration, Start, starter_of
+from drydock.queue.children import Child, Start, WorkerRow, starter_of
 from drydock.queue.job import Duration
-from drydock.queue.link import SETTLING, Link, Trouble, log
+from drydock.queue.link import RECONNECT_GRACE, Link, RetryPacer, log
 from drydock.queue.listener import Listener, resolve_listen_dsn
 from drydock.queue.threads import Bell, start_thread, stop_signals
 from drydock.queue.worker.settings import check_count, check_label, check_seconds
@@ -105,7 +105,7 @@ class Supervisor:
         self._link.call("select")
         log.info("Keeping %s of %s alive.", count(self._wanted, "worker"), self._function)
         start_thread("listener", self._listener.run, self._fail)
-        trouble = Trouble("see the function's state, so starting nothing", min(self._poll_interval, 1))
+        trouble = RetryPacer("see the function's state, so starting nothing", min(self._poll_interval, 1))
         while not self._is_stopping:
             try:
                 pause = self._review()
@@ -125,7 +125,7 @@ class Supervisor:
         """Returns how long to wait, unless woken, before the next review."""
         is_enabled = self._read_function()
         if self._settled_at == math.inf:
-            self._settled_at = monotonic() + SETTLING
+            self._settled_at = monotonic() + RECONNECT_GRACE
             for child in self._children:
                 child.excuse_silence()
         self._read_children()
@@ -157,7 +157,7 @@ class Supervisor:
     def _observe_children(self) -> None:
         children = self._children
         bereft = [child for child in children if child.has_lost_its_workers]
-        registrations = [Registration(*row) for row in self._link.call(_WORKERS, ([c.launch for c in children],))]
+        registrations = [WorkerRow(*row) for row in self._link.call(_WORKERS, ([c.launch for c in children],))]
         for child in children:
             its_own = [each for each in registrations if each.id.hex.startswith(child.launch)]
             child.find_workers(its_own)

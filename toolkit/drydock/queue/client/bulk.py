@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
-from drydock.queue.client.blocking import Client
 from drydock.queue.client.operations.jobs import Change, FinalStatus, JobRecord, Status, Target
+from drydock.queue.client.sync_client import Client
 
 Action = Literal["cancel", "retry"]
 

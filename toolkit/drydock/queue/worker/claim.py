@@ -17,7 +17,7 @@ UNCOMMITTED = Outcome(
     "job.transaction(conn) joined a transaction that was rolled back or never committed, so its writes are gone. "
     "Commit it before the handler returns.",
 )
-_MOST_EXCUSES = 10
+_MOST_REFUNDS = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,7 +50,7 @@ class Claim(Job[Any], kw_only=True):
     stop_by: float = 0.0
     """When a handler that has timed out is given up on."""
     timer: Any = None
-    """Its place on the deputy's board, while a handler with a timeout runs."""
+    """Its place in the memory that the deputy reads, while a handler with a timeout runs."""
     stop_request: StopReason | None = None
     was_told: bool = False
     """The handler knows that it should stop, so a plain return no longer means that its work is done."""
@@ -58,7 +58,7 @@ class Claim(Job[Any], kw_only=True):
     """The handler is inside `with job.transaction()`."""
     in_transaction: bool = False
     """The outcome has been written in the handler's transaction, so the claim may rightly be gone."""
-    had_mishap: bool = False
+    transaction_cut_short: bool = False
     """Its last transaction lost its connection, or clashed with another as it was ending."""
     joined: Any = None
     """The outcome and status that were written in a transaction whose commit is the handler's business."""
@@ -72,9 +72,9 @@ class Claim(Job[Any], kw_only=True):
         return reason
 
     @property
-    def may_be_excused(self) -> bool:
+    def may_be_refunded(self) -> bool:
         """A failure that looks like bad luck is refunded, but not for ever: the job may be what brings it on."""
-        return not self.extra or self.extra.interruptions < _MOST_EXCUSES
+        return not self.extra or self.extra.interruptions < _MOST_REFUNDS
 
     def touch(self) -> None:
         self.started_at = time.monotonic()

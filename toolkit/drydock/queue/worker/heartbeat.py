@@ -8,10 +8,10 @@ from datetime import timedelta
 from time import monotonic
 
 from drydock.db.errors import DrydockError, IncompatibleSchemaError
-from drydock.queue.link import Link, Trouble, log
+from drydock.queue.link import Link, RetryPacer, log
 from drydock.queue.listener import Listener
 from drydock.queue.worker.claim import Claim, ids_and_tokens
-from drydock.queue.worker.running.deputy_program import LONGEST_DOUBT
+from drydock.queue.worker.running.deputy_program import MOST_LEASES_OFFLINE
 from drydock.queue.worker.shared import Shared
 from drydock.queue.worker.state_changes import RETIRED_AND_FENCED
 
@@ -26,7 +26,7 @@ _SHORTEST_GAP = 0.01
 _WHY_STOP = {"cancel": "it was cancelled", "lost": "its claim was lost", "in doubt": "its lease could not be renewed"}
 
 
-class Heartbeat:
+class HeartbeatSender:
     def __init__(self, shared: Shared, listener: Listener, on_state: Callable[[str], None]) -> None:
         self._shared, self._listener, self._on_state = shared, listener, on_state
         self._link = shared.heartbeat_link
@@ -41,7 +41,7 @@ class Heartbeat:
 
     def run(self) -> None:
         shared = self._shared
-        trouble = Trouble("renew leases", longest_pause=min(shared.settings.heartbeat_interval, 1))
+        trouble = RetryPacer("renew leases", longest_pause=min(shared.settings.heartbeat_interval, 1))
         while not shared.closed.is_set():
             began = monotonic()
             try:
@@ -93,7 +93,7 @@ class Heartbeat:
         for job in shared.runner.running if self._is_failing else ():
             leases = (now - max(shared.beat_at, shared.deputy.renewed_at, job.batch.claimed_at)) / shared.settings.lease
             if leases > 1 and not job.in_transaction:
-                self._heed(job, "lost" if leases > LONGEST_DOUBT else "in doubt", is_running=True)
+                self._heed(job, "lost" if leases > MOST_LEASES_OFFLINE else "in doubt", is_running=True)
 
     def _heed(self, job: Claim, answer: str, is_running: bool) -> None:
         if is_running and answer != "in doubt":

@@ -13,23 +13,23 @@ from drydock.db.connect import resolve_dsn
 from drydock.db.errors import ConfigurationError, DrydockError
 from drydock.durations import format_duration
 from drydock.queue.app import App
-from drydock.queue.link import Trouble, is_transient, log
+from drydock.queue.link import RetryPacer, is_transient, log
 from drydock.queue.listener import Listener, resolve_listen_dsn
 from drydock.queue.logs import print_by_the_line
 from drydock.queue.threads import stop_signals
 from drydock.queue.worker.claiming.claimer import Claimer
-from drydock.queue.worker.heartbeat import Heartbeat
-from drydock.queue.worker.running.loop import run_loop
+from drydock.queue.worker.heartbeat import HeartbeatSender
+from drydock.queue.worker.running.event_loop import run_loop
 from drydock.queue.worker.settings import Identity, Settings, Tuning
 from drydock.queue.worker.shared import Shared
 from drydock.queue.worker.shutdown import Shutdown
 from drydock.queue.worker.state_changes import StateChanges
-from drydock.queue.worker.upkeep import keep_up
+from drydock.queue.worker.upkeep import run_upkeep
 from drydock.wording import count, listing
 
 _TICK = 0.05
 _LAST_WORDS = 1.5
-"""Seconds for each closing step once the time is up: handlers to stop, outcomes to be written, the goodbye."""
+"""Seconds for each closing step once the time is up: handlers to stop, outcomes to be written, the stop to be recorded."""
 _LONGEST_FLUSH = 2.0
 _HEED = "Have long handlers look at job.cancelled, and let CancelledError through."
 
@@ -84,7 +84,7 @@ class Worker:
         with stop_signals(self._shutdown.on_signal) as owns_process:
             self._shutdown.takes_signals = owns_process
             shared = Shared(self._app, self._identity, self._settings, self._dsn, self._shutdown)
-            with contextlib.closing(_Life(shared, self._dsn, self._listen_dsn, owns_process)) as life:
+            with contextlib.closing(_WorkerRun(shared, self._dsn, self._listen_dsn, owns_process)) as life:
                 life.live()
         # The log's thread ends with the program, which may be next.
         log.flush(min(self._shutdown.time_left / 2, _LONGEST_FLUSH))
@@ -92,7 +92,7 @@ class Worker:
             raise self._shutdown.error
 
 
-class _Life:
+class _WorkerRun:
     def __init__(self, shared: Shared, dsn: str, listen_dsn: str | None, owns_process: bool) -> None:
         self._shared, self._shutdown, self._owns_process = shared, shared.shutdown, owns_process
         state_changes = StateChanges(shared)
@@ -100,7 +100,7 @@ class _Life:
             dsn, listen_dsn, state_changes.on_notify, state_changes.check_now, shared.settings.call_timeout,
             are_connections_scarce=lambda: shared.links.are_scarce, on_refusal=shared.links.make_room,
         )  # fmt: skip
-        self._heartbeat = Heartbeat(shared, self._listener, state_changes.on_state)
+        self._heartbeat = HeartbeatSender(shared, self._listener, state_changes.on_state)
         self._claimer = Claimer(shared, state_changes.on_claim)
         self._is_registered = self._is_ready = False
         self._loop_thread = shared.start("loop", lambda: run_loop(shared.loop, shared.closed, shared.pools.close_async))
@@ -151,7 +151,7 @@ class _Life:
         self._shutdown.bell.ring()
 
     def _persist(self, call: Callable[[], object]) -> None:
-        trouble = Trouble("register", longest_pause=1)
+        trouble = RetryPacer("register", longest_pause=1)
         while True:
             try:
                 call()
@@ -161,7 +161,7 @@ class _Life:
                     raise
 
     def _start_threads(self) -> threading.Thread:
-        """Returns the claimer's."""
+        """Returns the claimer's thread."""
         shared = self._shared
         shared.deputy.start(may_end_process=self._owns_process)
         shared.failures.own_pid = shared.deputy.pid
@@ -169,7 +169,7 @@ class _Life:
         shared.start("recorder", shared.recorder.run)
         claiming = shared.start("claimer", self._claimer.run)
         shared.start("listener", self._listener.run)
-        shared.start("upkeep", lambda: keep_up(shared))
+        shared.start("upkeep", lambda: run_upkeep(shared))
         if shared.hooks.in_use:
             shared.start("hooks", shared.hooks.run)
         return claiming

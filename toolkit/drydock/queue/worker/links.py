@@ -16,12 +16,12 @@ _SHORTEST_SHARING, _LONGEST_SHARING = 15.0, 600.0
 
 class Links:
     def __init__(self, dsn: str, settings: Settings) -> None:
-        self.claims = _Member(self, dsn, "claims", settings.call_timeout)
-        self.outcomes = _Member(self, dsn, "outcomes", settings.call_timeout)
-        self.heartbeat = _Member(self, dsn, "heartbeat", settings.heartbeat_timeout)
+        self.claims = _SharableLink(self, dsn, "claims", settings.call_timeout)
+        self.outcomes = _SharableLink(self, dsn, "outcomes", settings.call_timeout)
+        self.heartbeat = _SharableLink(self, dsn, "heartbeat", settings.heartbeat_timeout)
         self._all = (self.claims, self.outcomes, self.heartbeat)
         self._lock = threading.Lock()
-        self._shared: _Member | None = None
+        self._shared: _SharableLink | None = None
         self._share_until = self._share_for = 0.0
 
     @property
@@ -36,7 +36,7 @@ class Links:
         for link in self._all:
             link.close()
 
-    def choose_for(self, link: "_Member") -> "_Member":
+    def choose_for(self, link: "_SharableLink") -> "_SharableLink":
         if (shared := self._shared) and self.are_scarce and shared.is_open:
             self._hang_up_all_but(shared)
             return shared
@@ -53,7 +53,7 @@ class Links:
                 return shared
         return link
 
-    def _share(self, refusal: DrydockError, candidates: Sequence["_Member"]) -> "_Member | None":
+    def _share(self, refusal: DrydockError, candidates: Sequence["_SharableLink"]) -> "_SharableLink | None":
         """A refusal means a shortage only if another connection still answers. Its words vary too much to tell."""
         with self._lock:
             if not (shared := next((link for link in candidates if link.answers()), None)):
@@ -74,7 +74,7 @@ class Links:
                 link.hang_up()
 
 
-class _Member(Link):
+class _SharableLink(Link):
     def __init__(self, links: Links, dsn: str, purpose: str, deadline: float) -> None:
         super().__init__(dsn, purpose, deadline)
         self._links = links

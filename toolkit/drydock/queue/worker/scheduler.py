@@ -12,7 +12,7 @@ from drydock.queue.cron import Cron
 from drydock.queue.link import Link, is_too_slow, is_transient, log
 
 _DUE = "select name, cron, timezone, cursor_at, max_catch_up, checked_at from drydock.due_schedules(%s, %s::int)"
-# An enqueue waits for an uncommitted twin. In the producers' key order, two batches cannot each wait for the other.
+# An enqueue waits for an uncommitted one with its key. Going in key order, as producers do, rules out a deadlock.
 _FIRE = """
     select count(drydock.fire_schedule(name, cursor_at, instants, next_at, omitted)) from (
         select given.* from json_to_recordset(%s::json)

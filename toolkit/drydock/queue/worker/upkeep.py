@@ -1,19 +1,19 @@
-"""The chores that every worker shares: rescuing, pruning and firing schedules. SQL paces them across the fleet."""
+"""The tasks that every worker shares: rescuing, pruning and firing schedules. SQL paces them across the fleet."""
 
 from collections.abc import Callable
 from time import monotonic
 
 from drydock.db.errors import DrydockError
-from drydock.queue.link import SETTLING, Link, Trouble, log
+from drydock.queue.link import RECONNECT_GRACE, Link, RetryPacer, log
 from drydock.queue.worker.scheduler import Scheduler
 from drydock.queue.worker.shared import Shared
 from drydock.wording import count
 
 
-class _Chore:
+class _PeriodicTask:
     def __init__(self, activity: str, interval: float, batch: Callable[[], bool]) -> None:
         """`batch` does a bounded amount, and says whether more remains."""
-        self._batch, self._interval, self._trouble = batch, interval, Trouble(activity, interval)
+        self._batch, self._interval, self._trouble = batch, interval, RetryPacer(activity, interval)
         self.due_at = 0.0
 
     def run_if_due(self, shared: Shared) -> None:
@@ -29,24 +29,24 @@ class _Chore:
         self.due_at = 0 if more else monotonic() + self._interval
 
 
-def keep_up(shared: Shared) -> None:
-    """The chores take turns, a batch each, so that no backlog in one delays the other."""
+def run_upkeep(shared: Shared) -> None:
+    """The tasks take turns, a batch each, so that no backlog in one delays the other."""
     link, interval = shared.outcome_link, shared.settings.sweep_interval
-    chores = [
-        _Chore("sweep", interval, lambda: _may_sweep(shared) and _sweep(link)),
-        _Chore("fire schedules", interval, Scheduler(link).fire_some),
+    tasks = [
+        _PeriodicTask("sweep", interval, lambda: _may_sweep(shared) and _sweep(link)),
+        _PeriodicTask("fire schedules", interval, Scheduler(link).fire_some),
     ]
     while not shared.shutdown.reason:
-        for chore in chores:
-            chore.run_if_due(shared)
+        for task in tasks:
+            task.run_if_due(shared)
         # Even with more to do, outcomes get their turn on the connection.
-        shared.closed.wait(max(min(chore.due_at for chore in chores) - monotonic(), min(0.02, interval)))
+        shared.closed.wait(max(min(task.due_at for task in tasks) - monotonic(), min(0.02, interval)))
 
 
 def _may_sweep(shared: Shared) -> bool:
     """After an outage, a sweep that came before the workers' heartbeats would take away jobs that they still hold."""
     now, lease = monotonic(), shared.settings.lease
-    return now - shared.beat_at < lease / 2 and now - shared.back_at > min(SETTLING, lease)
+    return now - shared.beat_at < lease / 2 and now - shared.back_at > min(RECONNECT_GRACE, lease)
 
 
 def _sweep(link: Link) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from time import monotonic
 
 from drydock.db.errors import DrydockError, InvalidInputError
-from drydock.queue.link import Trouble, is_too_slow
+from drydock.queue.link import RetryPacer, is_too_slow
 from drydock.queue.worker.claim import GIVEN_BACK, Batch, Claim, decode_claims, ids_and_tokens
 from drydock.queue.worker.claiming.finalizers import Finalizers
 from drydock.queue.worker.claiming.suspects import Isolation
@@ -35,7 +35,7 @@ class Claimer:
 
     def run(self) -> None:
         shared = self._shared
-        trouble = Trouble("claim", longest_pause=min(shared.settings.poll_interval, 1))
+        trouble = RetryPacer("claim", longest_pause=min(shared.settings.poll_interval, 1))
         while not self._stopped.is_set():
             try:
                 pause = self._step()
@@ -157,7 +157,7 @@ class Claimer:
             while self._finalizers:
                 self._finalizers.read_on()
 
-        self._isolation.run(suspect, seconds, start, is_moot=lambda: runner.epoch != epoch)
+        self._isolation.run(suspect, seconds, start, is_pointless=lambda: runner.epoch != epoch)
 
     def _give_back(self, jobs: list[Claim]) -> None:
         for job in jobs:

@@ -51,7 +51,7 @@ class Finalizers:
             self._give_back(self._readings.popleft().job)
 
     def _read_page(self, reading: _Reading) -> bool:
-        """Whether the job has left these hands."""
+        """Whether the job is no longer waiting here."""
         shared, job, children = self._shared, reading.job, reading.children
         if job.stop_request or job.batch.epoch != shared.runner.epoch or shared.shutdown.reason:
             self._give_back(job)

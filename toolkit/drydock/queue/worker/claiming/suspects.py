@@ -1,6 +1,6 @@
-"""How long a worker stands still for a job that may be killing its process.
+"""How long a worker pauses its claims for a suspect: a job that has crashed twice, and may be killing its process.
 
-Standing still keeps the next crash from counting against other jobs. It is rationed, since two crashes make suspects of
+The pause keeps the next crash from counting against other jobs. It is rationed, since two crashes make suspects of
 a whole batch. Without it a suspect is still safe from the others, because SQL gives a worker only one at a time.
 """
 
@@ -15,7 +15,7 @@ from drydock.queue.worker.shared import Shared
 _MOST_SAVED = 3.0
 _LEAST_USEFUL = 1.0
 _SHARE = 0.1
-"""Each second of ordinary work earns this much standing still."""
+"""Each second of ordinary work earns this many seconds of pause."""
 
 
 class Isolation:
@@ -38,10 +38,10 @@ class Isolation:
         log.warning("%r was held by a worker that died, %d times. It runs %s.", suspect, crashes, how)
         return seconds
 
-    def run(self, suspect: Claim, seconds: float, start: Callable[[], None], is_moot: Callable[[], bool]) -> None:
+    def run(self, suspect: Claim, seconds: float, start: Callable[[], None], is_pointless: Callable[[], bool]) -> None:
         held, began = self._shared.held, monotonic()
         self._long_jobs &= held.copy()
-        self._wait(lambda: held.copy() <= self._long_jobs | {suspect} or is_moot(), began + seconds / 2)
+        self._wait(lambda: held.copy() <= self._long_jobs | {suspect} or is_pointless(), began + seconds / 2)
         self._long_jobs = held.copy() - {suspect}
         try:
             start()

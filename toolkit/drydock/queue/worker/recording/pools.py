@@ -12,7 +12,7 @@ import psycopg
 from drydock.db.connect import AsyncConnection, Connection, connect, connect_async
 from drydock.db.errors import DrydockError, translated_errors
 from drydock.db.settings import FOR_HANDLERS
-from drydock.queue.link import Trouble
+from drydock.queue.link import RetryPacer
 from drydock.queue.worker.settings import Settings
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ class _Demand:
     def __init__(self) -> None:
         self.waiting: set[object] = set()
         self.served: set[object] = set()
-        self.trouble = Trouble("open a connection for job.transaction()", longest_pause=2)
+        self.trouble = RetryPacer("open a connection for job.transaction()", longest_pause=2)
 
     @contextmanager
     def turn(self) -> Iterator[Callable[[], None]]:

@@ -10,7 +10,7 @@ from drydock.db.errors import ConnectionLostError, DrydockError
 from drydock.durations import format_duration
 from drydock.queue import codec
 from drydock.queue.job import COMPLETED, Action, Outcome
-from drydock.queue.link import Link, Trouble, is_too_slow, is_transient, log
+from drydock.queue.link import Link, RetryPacer, is_too_slow, is_transient, log
 from drydock.queue.threads import Bell
 from drydock.queue.worker.claim import UNCOMMITTED, Claim
 from drydock.queue.worker.recording.outcomes import statement
@@ -34,7 +34,7 @@ class Recorder:
         self._shutdown = shutdown
         self._bell = Bell()
         self._stopped = threading.Event()
-        self.trouble = Trouble("record outcomes", longest_pause=1)
+        self.trouble = RetryPacer("record outcomes", longest_pause=1)
         self.pending: deque[Claim] = deque()
         self.batch_size = 1
         self._put_off: dict[Claim, tuple[float, float]] = {}

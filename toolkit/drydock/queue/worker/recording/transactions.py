@@ -29,7 +29,7 @@ def open_transaction(pools: Pools, job: Claim, conn: Any) -> Transaction:
             f"job.transaction() was given a {type(conn).__module__}.{type(conn).__qualname__}.",
             "Pass the psycopg 3 connection that the block writes on, or nothing to use the worker's pool.",
         )
-    return _EitherWay(pools, job, None if conn is ... else conn)
+    return _SyncOrAsyncBlock(pools, job, None if conn is ... else conn)
 
 
 @contextmanager
@@ -38,14 +38,14 @@ def _only_block(job: Claim) -> Iterator[None]:
     if job.recorded_status or job.in_block:
         state = "outcome is already written" if job.recorded_status else "transaction is already open"
         raise InvalidInputError(f"This job's {state}.", "Use job.transaction() once, last.")
-    job.in_block, job.had_mishap = True, False
+    job.in_block, job.transaction_cut_short = True, False
     try:
         yield
     finally:
         job.in_block = False
 
 
-class _EitherWay:
+class _SyncOrAsyncBlock:
     def __init__(self, pools: Pools, job: Claim, conn: Any) -> None:
         self._sync = _transaction(pools, job, conn)
         self._async = _async_transaction(pools, job, conn)
@@ -69,12 +69,12 @@ def _transaction(pools: Pools, job: Claim, given: psycopg.Connection[Any] | None
         raise InvalidInputError("job.transaction() was given an async connection.", "Use `async with`.")
     with _only_block(job), ExitStack() as stack:
         conn = given or stack.enter_context(pools.connection())
-        with _Ending(job, conn, pools.commit_within) as ending, conn.transaction():
+        with _OutcomeWrite(job, conn, pools.commit_within) as write, conn.transaction():
             yield conn
             if not given:
                 pools.bound_the_rest(conn)
             with psycopg.Cursor(conn, row_factory=tuple_row) as cursor:
-                ending.check(cursor.execute(*ending.statement(cursor)).fetchall())
+                write.check(cursor.execute(*write.statement(cursor)).fetchall())
 
 
 @asynccontextmanager
@@ -86,16 +86,16 @@ async def _async_transaction(
     async with AsyncExitStack() as stack:
         stack.enter_context(_only_block(job))
         conn = given or await stack.enter_async_context(pools.async_connection())
-        with _Ending(job, conn, pools.commit_within) as ending:
+        with _OutcomeWrite(job, conn, pools.commit_within) as write:
             async with conn.transaction():
                 yield conn
                 if not given:
                     pools.bound_the_rest(conn)
                 async with psycopg.AsyncCursor(conn, row_factory=tuple_row) as cursor:
-                    ending.check(await (await cursor.execute(*ending.statement(cursor))).fetchall())
+                    write.check(await (await cursor.execute(*write.statement(cursor))).fetchall())
 
 
-class _Ending:
+class _OutcomeWrite:
     """Keeps the job's record of whether its outcome is written."""
 
     def __init__(self, job: Claim, conn: psycopg.BaseConnection[Any], commit_within: float) -> None:
@@ -104,7 +104,7 @@ class _Ending:
         self._is_outermost = conn.info.transaction_status == TransactionStatus.IDLE
         self._status: str | None = None
 
-    def __enter__(self) -> "_Ending":
+    def __enter__(self) -> "_OutcomeWrite":
         return self
 
     def statement(self, cursor: psycopg.Cursor[Any] | psycopg.AsyncCursor[Any]) -> Statement:
@@ -136,7 +136,9 @@ class _Ending:
             # Above READ COMMITTED, this is how the job's row is found changed. Other clashes come with a reason code.
             if clash and not self._status and not clash.diag.message_detail:
                 raise self._lost() from clash
-            self._job.had_mishap = bool(clash) or (self._conn.closed and isinstance(error, psycopg.OperationalError))
+            self._job.transaction_cut_short = bool(clash) or (
+                self._conn.closed and isinstance(error, psycopg.OperationalError)
+            )
         elif self._is_outermost:
             self._job.recorded_status = self._status
         elif self._status:

@@ -1,4 +1,4 @@
-"""The worker's side of its deputy (see `deputy_program`): starting it, and the board that it reads."""
+"""The worker's side of its deputy (see `deputy_program`): starting it, and the shared memory that it reads."""
 
 import contextlib
 import marshal
@@ -31,11 +31,11 @@ class Deputy:
         self._file = self._cleanup.enter_context(_nameless_file())
         timers_end = program.FIRST_TIMER + settings.concurrency * program.TIMER_SIZE
         self._file.truncate(8 * (timers_end + settings.concurrency + settings.prefetch))
-        self._board, self._waiting = program.map_board(self._file.fileno(), settings.concurrency)
-        self.waiting_count = self._board[program.WAITING : program.WAITING + 1]
+        self._memory, self._waiting = program.map_shared_memory(self._file.fileno(), settings.concurrency)
+        self.waiting_count = self._memory[program.WAITING : program.WAITING + 1]
         """One number, which the runner lowers before it starts a job."""
         places = range(program.FIRST_TIMER, timers_end, program.TIMER_SIZE)
-        self._free_timers = [self._board[place : place + program.TIMER_SIZE] for place in places]
+        self._free_timers = [self._memory[place : place + program.TIMER_SIZE] for place in places]
         self._process: subprocess.Popen[bytes] | None = None
         self.tick(monotonic(), math.inf)
 
@@ -45,7 +45,7 @@ class Deputy:
 
     @property
     def renewed_at(self) -> float:
-        return self._board[program.RENEWED_AT]
+        return self._memory[program.RENEWED_AT]
 
     def start(self, may_end_process: bool) -> None:
         """On the thread that runs the worker. A worker can do without a deputy, so this only warns if it fails."""
@@ -58,16 +58,16 @@ class Deputy:
         self._cleanup.close()
 
     def tick(self, now: float, grace_ends: float) -> None:
-        self._board[program.GRACE_ENDS], self._board[program.TICKED_AT] = grace_ends, now
+        self._memory[program.GRACE_ENDS], self._memory[program.TICKED_AT] = grace_ends, now
         if self._process and self._process.poll() is not None:
             log.warning("This worker's deputy process has ended. %s", _WITHOUT_IT)
             self._process = None
 
     def note_beat(self, sent_at: float) -> None:
-        self._board[program.BEAT_AT] = sent_at
+        self._memory[program.BEAT_AT] = sent_at
 
     def note_waiting(self, jobs: deque[Claim], now: float) -> None:
-        self._board[program.ACCEPTED_AT] = now
+        self._memory[program.ACCEPTED_AT] = now
         ids = array("q", [job.id for job in islice(reversed(jobs), len(self._waiting))])
         self._waiting[: len(ids)] = memoryview(ids)
         self.waiting_count[0] = len(ids)
@@ -101,7 +101,7 @@ class Deputy:
         self._process, settings = process, self._settings
         orders = {
             "pid": os.getpid(), "worker": str(self._identity.id), "path": [str(each) for each in sys.path],
-            "board": self._file.fileno(), "concurrency": settings.concurrency, "signals": theirs,
+            "memory": self._file.fileno(), "concurrency": settings.concurrency, "signals": theirs,
             "stop_signals": [int(number) for number in taken_signals], "may_end": may_end_process,
             "dsn": self._dsn, "connection_options": connection_options(self._dsn, "deputy"),
             "lease": settings.lease, "grace": settings.grace, "stop_patience": settings.stop_patience,

@@ -18,12 +18,12 @@ if TYPE_CHECKING:
     from threading import Thread
     from typing import Any
 
-# The board is memory that both processes share: five times and a count, then one timer for each handler with a timeout.
+# The memory that both processes share holds five times and a count, then one timer for each handler with a timeout.
 # After it come the ids of the jobs that wait for a slot, last first, so that starting one changes only the count.
 TICKED_AT, BEAT_AT, GRACE_ENDS, RENEWED_AT, ACCEPTED_AT, WAITING, FIRST_TIMER = range(7)
 STARTED_AT, TIMEOUT, JOB_ID, TIMER_SIZE = range(4)
 
-LONGEST_DOUBT = 10
+MOST_LEASES_OFFLINE = 10
 """Leases for which a worker that cannot reach the database lets its handlers go on. In an outage nobody else has their
 jobs, and ending the process would throw away the work."""
 
@@ -54,17 +54,17 @@ _GIVE_UP = f"""
 _TIMED_OUT = "TimeoutError: The handler outlasted its timeout, and Python's global lock kept it from being stopped."
 
 
-def map_board(file: int, concurrency: int) -> "tuple[memoryview[float], memoryview[int]]":
-    """The board, and the ids after it."""
+def map_shared_memory(file: int, concurrency: int) -> "tuple[memoryview[float], memoryview[int]]":
+    """The times and timers, and the ids after them."""
     memory, size = memoryview(mmap.mmap(file, 0)), 8 * (FIRST_TIMER + concurrency * TIMER_SIZE)
     return memory[:size].cast("d"), memory[size:].cast("q")
 
 
-class Watch:
+class Watchdog:
     def __init__(self, orders: "dict[str, Any]") -> None:
         self._orders, self._pid = orders, orders["pid"]
         self._lease, self._grace, self._patience = orders["lease"], orders["grace"], orders["stop_patience"]
-        self._board, self._waiting = map_board(orders["board"], orders["concurrency"])
+        self._memory, self._waiting = map_shared_memory(orders["memory"], orders["concurrency"])
         self._held: list[int] = []
         self._renewal: Thread | None = None
         self._awake_since = self._starved_at = self._tried_at = self._answered_at = 0.0
@@ -91,15 +91,15 @@ class Watch:
 
     def _look(self, now: float) -> str:
         """Renews the leases if they need it. Returns why the worker must be ended, if it must."""
-        board = self._board
-        ticked_at, lease_age = board[TICKED_AT], now - max(board[BEAT_AT], board[RENEWED_AT])
+        memory = self._memory
+        ticked_at, lease_age = memory[TICKED_AT], now - max(memory[BEAT_AT], memory[RENEWED_AT])
         if now - ticked_at > _STARVED_AFTER:
             self._starved_at = now
-        if ticked_at > self._signalled_at + _SILENT_AFTER and board[GRACE_ENDS] == math.inf:
+        if ticked_at > self._signalled_at + _SILENT_AFTER and memory[GRACE_ENDS] == math.inf:
             self._signalled_at = math.inf  # The worker has made nothing of that signal.
         # A worker that is late for any other reason has lost the database, and must not pass for a healthy one.
         is_late = lease_age > self._lease / 3 and now - self._starved_at < self._lease / 3
-        is_past_grace = now > min(board[GRACE_ENDS], self._signalled_at + self._grace)
+        is_past_grace = now > min(memory[GRACE_ENDS], self._signalled_at + self._grace)
         overdue = self._overdue(now) if now - ticked_at > _SILENT_AFTER else {}
         if not (is_late or overdue or (is_past_grace and self._starved_at == now)):
             return ""
@@ -110,12 +110,12 @@ class Watch:
         silent_for = now - max(ticked_at, self._awake_since)
         if silent_for < _SILENT_AFTER or not self._orders["may_end"]:
             return ""
-        if now > min(board[GRACE_ENDS], self._signalled_at + self._grace) + _TIME_TO_STOP:
+        if now > min(memory[GRACE_ENDS], self._signalled_at + self._grace) + _TIME_TO_STOP:
             return "the grace period is over"
         if silent_for < self._patience:
             return ""
         is_answered = now - self._answered_at < 2
-        if lease_age > self._lease * (1 if is_answered and not self._held else LONGEST_DOUBT) + self._patience:
+        if lease_age > self._lease * (1 if is_answered and not self._held else MOST_LEASES_OFFLINE) + self._patience:
             return "its leases have run out"
         late_by = [overdue[job] for job in self._held if job in overdue and is_answered]
         if late_by and (len(late_by) == len(self._held) or max(late_by) > self._grace):
@@ -125,8 +125,8 @@ class Watch:
     def _overdue(self, now: float) -> dict[int, float]:
         """The jobs whose handlers should have stopped for a timeout, and how long ago."""
         found = {}
-        for place in range(FIRST_TIMER, len(self._board), TIMER_SIZE):
-            started_at, timeout, job_id = self._board[place : place + TIMER_SIZE]
+        for place in range(FIRST_TIMER, len(self._memory), TIMER_SIZE):
+            started_at, timeout, job_id = self._memory[place : place + TIMER_SIZE]
             if started_at and (late_by := now - started_at - timeout - self._patience) > 0:
                 found[int(job_id)] = late_by
         return found
@@ -145,17 +145,17 @@ class Watch:
             self._tried_at, self._renewal = now, _in_background(self._renew)
 
     def _renew(self) -> None:
-        board, sent_at = self._board, monotonic()
+        memory, sent_at = self._memory, monotonic()
         [(self._held,)] = self._call(_RENEW)
         self._answered_at = monotonic()
         # With nothing left after a lapse, the jobs have been rescued, and what still runs here has no claim.
-        if self._held or sent_at - max(board[BEAT_AT], board[RENEWED_AT]) < self._lease:
-            board[RENEWED_AT] = sent_at
+        if self._held or sent_at - max(memory[BEAT_AT], memory[RENEWED_AT]) < self._lease:
+            memory[RENEWED_AT] = sent_at
         # The time is read last, since the worker writes it first. It never starts a job that has waited for a lease.
-        waiting = self._waiting[: int(board[WAITING])].tolist()
-        if waiting and sent_at - board[ACCEPTED_AT] > self._lease:
+        waiting = self._waiting[: int(memory[WAITING])].tolist()
+        if waiting and sent_at - memory[ACCEPTED_AT] > self._lease:
             self._call(_GIVE_BACK, ids=waiting, lease=self._lease)
-        if sent_at - max(board[TICKED_AT], self._awake_since) > _REPORT_AFTER:
+        if sent_at - max(memory[TICKED_AT], self._awake_since) > _REPORT_AFTER:
             self._call(_REPORT, trouble="A handler has held Python's global lock for over a minute.")
 
     def _call(self, query: str, **params: object) -> "list[tuple[Any, ...]]":
@@ -209,5 +209,5 @@ if __name__ == "__main__":
     except EOFError:
         sys.exit()
     sys.path += given["path"]
-    Watch(given).run()
+    Watchdog(given).run()
     os._exit(0)

@@ -11,7 +11,7 @@ from drydock.queue.app import App, Event, EventName, check_has_run
 from drydock.queue.job import COMPLETED
 from drydock.queue.link import log
 from drydock.queue.worker.claim import Claim
-from drydock.queue.worker.running.loop import await_on
+from drydock.queue.worker.running.event_loop import await_on
 
 MOST_BACKLOG = 5000
 

@@ -17,8 +17,8 @@ from drydock.queue.worker.claim import GIVEN_BACK, Claim
 from drydock.queue.worker.claiming.prefetch import HORIZON, LONGEST_WAIT, Prefetch
 from drydock.queue.worker.running import verdict
 from drydock.queue.worker.running.deputy import Deputy
+from drydock.queue.worker.running.event_loop import await_on
 from drydock.queue.worker.running.hooks import Hooks
-from drydock.queue.worker.running.loop import await_on
 from drydock.queue.worker.running.tracing import Tracer
 from drydock.queue.worker.settings import Settings
 

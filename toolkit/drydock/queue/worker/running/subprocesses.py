@@ -27,7 +27,7 @@ class SubprocessFailures:
 
     def add(self, job: Claim) -> None:
         """Where handlers use subprocesses, a failure waits to see whether a signal follows."""
-        if self._shutdown.takes_signals and job.may_be_excused and self._are_subprocesses_used():
+        if self._shutdown.takes_signals and job.may_be_refunded and self._are_subprocesses_used():
             self._waiting.append(job)
         else:
             self._record(job)

@@ -1,4 +1,4 @@
-"""From the way a handler ended to the outcome that is recorded."""
+"""Decides which outcome to record, from the way that a handler ended."""
 
 from drydock.db.errors import ConfigurationError, DrydockError
 from drydock.durations import format_duration
@@ -19,7 +19,7 @@ def decide(job: Claim, handler: Handler, result: object, error: BaseException | 
         job.fail(job.error)
     elif job.stop_request and (error is not None or (job.was_told and job.outcome is None)):
         return INTERRUPTED
-    elif error is not None and job.had_mishap and job.may_be_excused:
+    elif error is not None and job.transaction_cut_short and job.may_be_refunded:
         log.warning("%r goes back at no cost: its transaction was cut short. %s", job, codec.describe_exception(error))
         return INTERRUPTED
     elif error is not None:

@@ -1,4 +1,4 @@
-"""What both clients see to while a caller has one of their connections for a transaction."""
+"""Lending a pooled connection for a caller's transaction: the checks that both clients make around the block."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +12,7 @@ from drydock.queue.client import exchange
 from drydock.queue.client.call import AnyConnection
 
 
-class Loan:
+class LentConnection:
     """Errors of beginning and committing become Drydock's. Those of the caller's own block stay as they are."""
 
     def __init__(self) -> None:

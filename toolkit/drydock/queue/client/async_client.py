@@ -13,7 +13,7 @@ from drydock.db.connect import AsyncConnection, connect_async
 from drydock.queue.client import exchange
 from drydock.queue.client.base import BaseClient
 from drydock.queue.client.call import Call, Rows, Statement, T, lock_of
-from drydock.queue.client.loan import Loan
+from drydock.queue.client.lending import LentConnection
 
 
 class AsyncClient(BaseClient[AsyncConnection]):
@@ -34,13 +34,13 @@ class AsyncClient(BaseClient[AsyncConnection]):
         self._require_unbound()
         turns = await self._take_turn()
         try:
-            with Loan() as loan:
+            with LentConnection() as lent:
                 conn = self._pool.take() or await self._connect()
                 with self._pool.lent(conn):
                     async with conn.transaction():
-                        if conn.pins.handing_back:
-                            await conn.execute(conn.pins.handing_back)
-                        with loan.block(conn):
+                        if conn.pins.user_settings_sql:
+                            await conn.execute(conn.pins.user_settings_sql)
+                        with lent.block(conn):
                             yield conn
         finally:
             turns.release()
@@ -60,7 +60,7 @@ class AsyncClient(BaseClient[AsyncConnection]):
             conn = self._require_kind(given, psycopg.AsyncConnection)
             steps = exchange.on_callers_connection(conn, call, self._checked_databases)
             async with lock_of(conn, asyncio.Lock):
-                return call.decode(await _converse(conn, steps))
+                return call.decode(await _run_exchange(conn, steps))
         except psycopg.Error as error:
             raise exchange.typed(error) from error
 
@@ -90,7 +90,7 @@ class AsyncClient(BaseClient[AsyncConnection]):
     async def _connect(self) -> AsyncConnection:
         conn = await connect_async(self._dsn, purpose="client", deadline=self._deadline)
         try:
-            await _converse(conn, exchange.check_schema(conn))
+            await _run_exchange(conn, exchange.check_schema(conn))
         except BaseException:
             await conn.close()
             raise
@@ -115,7 +115,7 @@ async def _fetch_pinned(conn: AsyncConnection, statement: Statement) -> Rows:
         return await cursor.fetchall() if statement.answer != "none" else []
 
 
-async def _converse(conn: psycopg.AsyncConnection[Any], steps: exchange.Exchange) -> Rows:
+async def _run_exchange(conn: psycopg.AsyncConnection[Any], steps: exchange.Exchange) -> Rows:
     try:
         statement = next(steps)
         while True:

@@ -14,7 +14,7 @@ from drydock.db.settings import FOR_CLIENTS
 from drydock.queue.client import exchange
 from drydock.queue.client.base import BaseClient
 from drydock.queue.client.call import Call, Rows, Statement, T, lock_of
-from drydock.queue.client.loan import Loan
+from drydock.queue.client.lending import LentConnection
 
 
 class Client(BaseClient[Connection]):
@@ -35,12 +35,12 @@ class Client(BaseClient[Connection]):
         self._require_unbound()
         turns = self._take_turn()
         try:
-            with Loan() as loan:
+            with LentConnection() as lent:
                 conn = self._pool.take() or self._connect()
                 with self._pool.lent(conn), psycopg.Connection.transaction(conn):
-                    if conn.pins.handing_back:
-                        conn.execute(conn.pins.handing_back)
-                    with loan.block(conn):
+                    if conn.pins.user_settings_sql:
+                        conn.execute(conn.pins.user_settings_sql)
+                    with lent.block(conn):
                         yield conn
         finally:
             turns.release()
@@ -59,7 +59,9 @@ class Client(BaseClient[Connection]):
                 return call.decode(self._pooled(call.statement))
             conn = self._require_kind(given, psycopg.Connection)
             with lock_of(conn, threading.RLock):
-                return call.decode(_converse(conn, exchange.on_callers_connection(conn, call, self._checked_databases)))
+                return call.decode(
+                    _run_exchange(conn, exchange.on_callers_connection(conn, call, self._checked_databases))
+                )
         except psycopg.Error as error:
             raise exchange.typed(error) from error
 
@@ -86,7 +88,7 @@ class Client(BaseClient[Connection]):
     def _connect(self) -> Connection:
         conn = connect(self._dsn, purpose="client", deadline=self._deadline, pin=FOR_CLIENTS)
         try:
-            _converse(conn, exchange.check_schema(conn))
+            _run_exchange(conn, exchange.check_schema(conn))
         except BaseException:
             conn.close()
             raise
@@ -113,7 +115,7 @@ def _fetch_pinned(conn: Connection, statement: Statement) -> Rows:
         return cursor.fetchall() if statement.answer != "none" else []
 
 
-def _converse(conn: psycopg.Connection[Any], steps: exchange.Exchange) -> Rows:
+def _run_exchange(conn: psycopg.Connection[Any], steps: exchange.Exchange) -> Rows:
     try:
         statement = next(steps)
         while True:
