@@ -10,7 +10,7 @@ from drydock.migrate.reading.script import CONCURRENT
 from drydock.migrate.reading.syntax import parsed, quoted, relation_name
 
 
-class Unknowable:
+class AutocommitStatement:
     """CALL or DO with commits inside, and anything else that leaves no reliable trace."""
 
     can_repeat = False
@@ -58,11 +58,11 @@ class Unknowable:
             self._patiently(replace(self.statement, sql=f"drop index concurrently if exists {index.qualified}"))
 
 
-class Repeatable(Unknowable):
+class SafeToRepeat(AutocommitStatement):
     can_repeat = True
 
 
-class CreateIndex(Unknowable):
+class CreateIndex(AutocommitStatement):
     def before(self) -> list[str]:
         is_replaced = bool(parsed(self.statement).idxname)
         return [index.qualified for index in self._candidates() if index.is_valid or not is_replaced]
@@ -84,7 +84,7 @@ class CreateIndex(Unknowable):
         return [each for each in indexes(self.session, relation_name(tree.relation)) if re.fullmatch(name, each.name)]
 
 
-class DropIndex(Unknowable):
+class DropIndex(AutocommitStatement):
     def before(self) -> list[str]:
         name = quoted(*(part.string.sval for part in parsed(self.statement).objects[0].list.items))
         return [name] if self.session.value("select pg_catalog.to_regclass(%s)", name) else []
@@ -93,7 +93,7 @@ class DropIndex(Unknowable):
         return bool(before) and not self.before()
 
 
-class Reindex(Unknowable):
+class Reindex(AutocommitStatement):
     def before(self) -> list[str]:
         return [index.qualified for index in indexes(self.session)]
 
@@ -108,7 +108,7 @@ class Reindex(Unknowable):
         return bool(self.session.value("select pg_catalog.has_schema_privilege('pg_toast', 'usage')"))
 
 
-class DetachPartition(Unknowable):
+class DetachPartition(AutocommitStatement):
     def before(self) -> list[str]:
         return [] if self._is_pending() is None else ["attached"]
 
@@ -138,12 +138,12 @@ _BY_OPENING_WORDS = {
     "drop index concurrently": DropIndex,
     "reindex .*concurrently": Reindex,
     "alter table .* detach partition .* concurrently": DetachPartition,
-    "vacuum|cluster|reindex|discard|alter (system|database)": Repeatable,
+    "vacuum|cluster|reindex|discard|alter (system|database)": SafeToRepeat,
 }
 
 
-def autocommit_work(session: MigrationSession, statement: Statement) -> Unknowable:
+def autocommit_work(session: MigrationSession, statement: Statement) -> AutocommitStatement:
     for words, kind in _BY_OPENING_WORDS.items():
         if statement.matches(words) and parsed(statement) is not None:
             return kind(session, statement)
-    return Unknowable(session, statement)
+    return AutocommitStatement(session, statement)

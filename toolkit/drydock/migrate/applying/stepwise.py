@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from drydock.db.errors import DrydockError, InvalidInputError
 from drydock.migrate.applying.atomic import fire_deferred_triggers, run_checks, run_step
-from drydock.migrate.applying.autocommit import Unknowable, autocommit_work
+from drydock.migrate.applying.autocommit import AutocommitStatement, autocommit_work
 from drydock.migrate.applying.backfill import Backfill
 from drydock.migrate.applying.session import MigrationSession, StatementError
 from drydock.migrate.errors import InDoubtError, MigrationError, without_passwords
-from drydock.migrate.ledger.entries import Cursor, Doubt, Progress
-from drydock.migrate.reading.directives import Pace
+from drydock.migrate.ledger.entries import Cursor, InDoubt, Progress
+from drydock.migrate.reading.directives import BackfillPace
 from drydock.migrate.reading.lexer import Statement, split
 from drydock.migrate.reading.script import ParsedFile, Step, chain, changes_only_the_session
 from drydock.migrate.reading.syntax import is_known_syntax
@@ -105,7 +105,7 @@ class Stepwise:
         statement = step.first
         work = autocommit_work(self.session, statement)
         before = work.before()
-        self._save(replace(self.progress, doubt=Doubt(statement.line, without_passwords(statement.sql), before)))
+        self._save(replace(self.progress, doubt=InDoubt(statement.line, without_passwords(statement.sql), before)))
         try:
             with self._outliving_the_runner():
                 work.run()
@@ -114,13 +114,13 @@ class Stepwise:
             raise
         self._save(self._past(step))
 
-    def _tidy_after_failure(self, work: Unknowable, before: list[str]) -> None:
+    def _tidy_after_failure(self, work: AutocommitStatement, before: list[str]) -> None:
         """An invalid index would slow every write. A routine may have committed a part, and so stays in doubt."""
         with contextlib.suppress(DrydockError, psycopg.Error):
             if not work.took_effect(before) and not work.statement.matches("call|do"):
                 self._save(replace(self.progress, doubt=None))
 
-    def _settle(self, doubt: Doubt, answer: str | None) -> None:
+    def _settle(self, doubt: InDoubt, answer: str | None) -> None:
         following = self.script.steps[self.progress.steps_done :][:1]
         is_same = following and without_passwords(following[0].first.sql).split() == doubt.sql.split()
         # If the file was corrected meanwhile, the journal's text counts.
@@ -151,7 +151,7 @@ class Stepwise:
         goes_on = answer == "done" and following and following[0].pace
         self._save(replace(self.progress, cursor=cursor if goes_on else None))
 
-    def _backfill(self, step: Step, pace: Pace) -> None:
+    def _backfill(self, step: Step, pace: BackfillPace) -> None:
         session, label = self.session, step.first.place
         backfill = Backfill(session, step.first)
         cursor = self.progress.cursor or session.retrying(backfill.start)

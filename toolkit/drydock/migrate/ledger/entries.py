@@ -18,7 +18,7 @@ from drydock.migrate.reading.versions import Version, format_version, parse_vers
 DEFAULT_SERIES = "app"
 
 
-class Doubt(msgspec.Struct):
+class InDoubt(msgspec.Struct):
     """Written before a statement that no transaction covers, and cleared after it."""
 
     line: int
@@ -42,7 +42,7 @@ class Progress(msgspec.Struct):
     steps_done: int = 0
     digest: str = ""
     """Of the steps that are done. The rest of the file may still be corrected."""
-    doubt: Doubt | None = None
+    doubt: InDoubt | None = None
     cursor: Cursor | None = None
 
 

@@ -1,4 +1,4 @@
-"""Sets a folder beside the ledger: what is pending, and what must be put right first."""
+"""Compares a folder with the ledger: what is pending, and what must be put right first."""
 
 import difflib
 from collections.abc import Sequence

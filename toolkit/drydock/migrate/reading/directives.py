@@ -27,7 +27,7 @@ class Contract:
 
 
 @dataclass(frozen=True)
-class Pace:
+class BackfillPace:
     batch: int = 1000
     pause: timedelta = timedelta(milliseconds=50)
 
@@ -45,13 +45,13 @@ class Directive:
             raise self.refusal("names no versions and no kinds.", "Write: -- drydock:contract versions=v1 kinds=a,b")
         return contract
 
-    def pace(self) -> Pace:
+    def pace(self) -> BackfillPace:
         given = self._options("batch", "pause")
-        batch = given.get("batch", str(Pace.batch))
+        batch = given.get("batch", str(BackfillPace.batch))
         if not re.fullmatch("[0-9]{1,7}", batch) or not 1 <= int(batch) <= _LARGEST_BATCH:
             raise self.refusal(f"has batch={batch}.", f"Give a number of rows from 1 to {_LARGEST_BATCH}.")
         try:
-            return Pace(int(batch), parse_duration(given["pause"]) if "pause" in given else Pace.pause)
+            return BackfillPace(int(batch), parse_duration(given["pause"]) if "pause" in given else BackfillPace.pause)
         except InvalidInputError as error:
             raise self.refusal(f"has a bad pause: {error.message}", error.remedy) from None
 

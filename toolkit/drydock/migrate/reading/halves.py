@@ -1,4 +1,4 @@
-"""Parts a file at its markers, and refuses a line that may be a marker which nobody here knows."""
+"""Splits a file at its up and down markers, and refuses a line that may be a marker which nobody here knows."""
 
 import re
 from bisect import bisect
@@ -123,7 +123,7 @@ def _stray_marker(pieces: list[Statement | Comment]) -> Comment | None:
         words = _words(comment.text)
         if not statements or n > statements[-1] or not re.search(rf"\b({_DOWN})\b", words):
             continue
-        # Inside a statement it parts nothing. If a semicolon is lacking above it, the server refuses the whole.
+        # Inside a statement it splits nothing. If a semicolon is lacking above it, the server refuses the whole.
         if comment.line > pieces[statements[bisect(statements, n)]].line:
             continue
         if n < statements[0] and last_up < statements[0]:

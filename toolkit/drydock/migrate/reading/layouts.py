@@ -24,7 +24,7 @@ class Role(Enum):
 
 @dataclass(frozen=True)
 class Markers:
-    """The lines that part a file into its halves."""
+    """The lines that split a file into its up and down halves."""
 
     up: str | None
     down: str

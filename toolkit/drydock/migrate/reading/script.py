@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 from drydock.db.errors import InvalidInputError
-from drydock.migrate.reading.directives import Contract, Directive, Pace, read_directive
+from drydock.migrate.reading.directives import BackfillPace, Contract, Directive, read_directive
 from drydock.migrate.reading.lexer import Comment, Statement, split
 
 CONCURRENT = (
@@ -31,7 +31,7 @@ class Step:
     statements: list[Statement]
     opening: Statement | None = None
     rolls_back: bool = False
-    pace: Pace | None = None
+    pace: BackfillPace | None = None
 
     @property
     def first(self) -> Statement:
