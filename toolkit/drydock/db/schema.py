@@ -34,18 +34,8 @@ class Schema:
             row = cursor.execute(self._version_query()).fetchone()
         return Installed(*row) if row else None
 
-    async def installed_async(self, conn: psycopg.AsyncConnection[Any]) -> Installed | None:
-        async with conn.cursor(row_factory=tuple_row) as cursor:
-            if not await (await cursor.execute(_HAS_VERSION_TABLE, [self.name])).fetchone():
-                return None
-            row = await (await cursor.execute(self._version_query())).fetchone()
-        return Installed(*row) if row else None
-
     def require(self, conn: psycopg.Connection[Any], install_command: str = "drydock install") -> None:
         self.check(self.installed(conn), install_command)
-
-    async def require_async(self, conn: psycopg.AsyncConnection[Any]) -> None:
-        self.check(await self.installed_async(conn))
 
     def check(self, installed: Installed | None, install_command: str = "drydock install") -> None:
         if installed is None:
