@@ -31,7 +31,8 @@ class Schema:
         with conn.cursor(row_factory=tuple_row) as cursor:
             if not cursor.execute(_HAS_VERSION_TABLE, [self.name]).fetchone():
                 return None
-            row = cursor.execute(self._version_query()).fetchone()
+            table = sql.Identifier(self.name, "schema_version")
+            row = cursor.execute(sql.SQL("select version, oldest_client from {}").format(table)).fetchone()
         return Installed(*row) if row else None
 
     def require(self, conn: psycopg.Connection[Any], install_command: str = "drydock install") -> None:
@@ -50,9 +51,6 @@ class Schema:
                 f"{found}, which is too new for this Drydock (built for {self.version}).",
                 "Upgrade the pg-drydock package here.",
             )
-
-    def _version_query(self) -> sql.Composed:
-        return sql.SQL("select version, oldest_client from {}").format(sql.Identifier(self.name, "schema_version"))
 
 
 _HAS_VERSION_TABLE = "select 1 from pg_catalog.pg_tables where schemaname = %s and tablename = 'schema_version'"

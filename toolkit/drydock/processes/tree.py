@@ -20,7 +20,7 @@ Mark = Callable[[psutil.Process], bool]
 
 
 class ProcessTree:
-    """The leader, its group and session, whatever has the marker variable in its environment, and the descendants of all those.
+    """The leader, its group and session, whatever `mark` accepts, and the descendants of all those.
 
     A process can shed each of these, but on Linux it cannot leave a keeper (see `launch`), which adopts orphans.
     """

@@ -28,10 +28,10 @@ from drydock.queue.worker.upkeep import run_upkeep
 from drydock.wording import count, listing
 
 _TICK = 0.05
-_LAST_WORDS = 1.5
-"""Seconds for each closing step once the time is up: handlers to stop, outcomes to be written, the stop to be recorded."""
+_CLOSING_STEP = 1.5
+"""Seconds for each closing step once the time is up: stopping handlers, writing outcomes, recording the stop."""
 _LONGEST_FLUSH = 2.0
-_HEED = "Have long handlers look at job.cancelled, and let CancelledError through."
+_CANCEL_REMEDY = "Have long handlers look at job.cancelled, and let CancelledError through."
 
 
 class Worker:
@@ -115,7 +115,7 @@ class _WorkerRun:
         self._claimer.stop()
         shared.runner.give_back_unstarted()
         self._finish_handlers()
-        abandoned = shared.runner.abandon(delay=3 * _LAST_WORDS)
+        abandoned = shared.runner.abandon(delay=3 * _CLOSING_STEP)
         self._flush(busy, must_hurry=bool(abandoned))
         if self._is_registered:
             self._wait_for(shared.start("goodbye", self._say_goodbye))
@@ -131,7 +131,7 @@ class _WorkerRun:
         self._shared.close()
         with contextlib.suppress(RuntimeError):  # The loop's thread may have seen `closed` first.
             self._shared.loop.call_soon_threadsafe(self._shared.loop.stop)
-        self._loop_thread.join(_LAST_WORDS)
+        self._loop_thread.join(_CLOSING_STEP)
 
     def _register(self) -> None:
         shared, who = self._shared, self._shared.identity
@@ -187,7 +187,7 @@ class _WorkerRun:
         if not self._wait(stopped, lambda: self._shutdown.grace_ends):
             log.warning("The grace period is over: interrupting %s.", count(len(runner.running), "job"))
             runner.tell(runner.running, "shutdown")
-            deadline = monotonic() + _LAST_WORDS
+            deadline = monotonic() + _CLOSING_STEP
             self._wait(stopped, lambda: deadline)
         if not self._owns_process:
             self._wait(lambda: not runner.running)
@@ -195,7 +195,7 @@ class _WorkerRun:
     def _flush(self, busy: threading.Thread, must_hurry: bool) -> None:
         """Finished work is worth the rest of the grace period to record; a call that may be under way is not."""
         shared, shutdown = self._shared, self._shutdown
-        soon = monotonic() + _LAST_WORDS
+        soon = monotonic() + _CLOSING_STEP
 
         def deadline() -> float:
             is_worth_waiting = shared.held or shared.hooks.backlog or shutdown.grace_ends == math.inf
@@ -218,7 +218,7 @@ class _WorkerRun:
                 return
 
     def _wait_for(self, thread: threading.Thread) -> None:
-        deadline = monotonic() + _LAST_WORDS
+        deadline = monotonic() + _CLOSING_STEP
         self._wait(lambda: not thread.is_alive(), lambda: deadline, tick=0.002)
 
     def _wait(
@@ -242,7 +242,9 @@ class _WorkerRun:
             shutdown.fail(DrydockError("A handler ignored its timeout: its job is dead, and this worker left."))
         if shared.runner.strays:
             if not shutdown.error:
-                shutdown.fail(DrydockError("A handler went on after its claim was lost, so this worker left.", _HEED))
+                shutdown.fail(
+                    DrydockError("A handler went on after its claim was lost, so this worker left.", _CANCEL_REMEDY)
+                )
             if self._owns_process:
                 # Its job may be running elsewhere, whereas the other handlers' jobs go back at no cost.
                 shutdown.end_grace()
