@@ -1,6 +1,11 @@
--- A gate is one budget: 'c:' and a concurrency key, 'r:' and a rate key, 'f:' and a queue's fairness value,
--- 's:' and the id of a replaced job that has yet to stop, or one of the two for jobs that keep crashing.
--- Only the holder of the admission lock spends budgets, and it never waits for a row.
+-- Admission decides which locked jobs may start now. Only the holder of the admission lock does so, so that two claims
+-- cannot both take a limit's last place. It never waits for a row.
+--
+-- A gate is the name of one limit, as stored in live_job.gate while a throttled job waits for it:
+--   c:KEY   a concurrency limit             f:HASH+QUEUE   a queue's fairness cap, for one value
+--   r:KEY   a rate limit                    s:ID           a replaced job of the same stage, which has yet to stop
+--   alone, alone strictly                   one suspect (a job that has crashed twice or more) to a worker
+-- A gate's room is how many more jobs it allows now, or for a rate, how many tokens it has.
 
 create or replace function drydock._value_at(payload json, path text) returns text
 language plpgsql immutable strict as $$
@@ -44,8 +49,8 @@ language sql immutable as $$
     select case when crashes > 2 then 'alone strictly' when crashes = 2 then 'alone' end
 $$;
 comment on function drydock._suspects_gate is
-    'A worker starts one suspect at a time. Most that have crashed just twice were only claimed with the culprit, so they '
-    'do not wait for a long one, unless another crash would kill that.';
+    'The gate that makes a worker start one suspect at a time. Most jobs with just two crashes only shared a worker with '
+    'the cause, so they do not wait for a long-running suspect, unless one more crash would make that one dead.';
 
 create or replace function drydock._is_stopping(job_id bigint) returns boolean
 language plpgsql stable strict as $$
@@ -81,14 +86,14 @@ begin
 end $$;
 comment on function drydock._gate_rooms is 'How many more jobs, or tokens, each gate has room for.';
 
-create or replace function drydock._pull_throttled(
+create or replace function drydock._lock_throttled_jobs(
     worker uuid, lanes drydock.lane[], wanted integer, wanted_gates text[], out ids bigint[], out gates text[]
 )
 language plpgsql as $$
 declare
     at timestamptz := clock_timestamp();
 begin
-    -- A gate that newcomers ask for is looked at even when it is not due, or they could starve a costly job there.
+    -- A gate that ready jobs ask for is checked even when it is not due, or they could starve a costly job waiting there.
     gates := array(
         (select due.gate from unnest(lanes) l, lateral (
             select t.gate, t.check_at from drydock.throttled_lane t
@@ -99,17 +104,17 @@ begin
         return;
     end if;
     with rooms as materialized (select r.gate, r.room from drydock._gate_rooms(gates, worker, at) r)
-    select array_agg(pulled.id) into ids
+    select array_agg(locked.id) into ids
     from rooms r, unnest(lanes) l, lateral (
         select j.id from drydock.live_job j
         where j.gate = r.gate and j.queue = l.queue and j.kind = l.kind and drydock._is_in_range(j, l.low, l.high)
         order by j.priority, j.run_at, j.id
         limit least(ceil(r.room), ceil(wanted::float8 / (select count(*) from rooms o where o.room > 0)))
         for update skip locked
-    ) pulled
+    ) locked
     where r.room > 0;
 end $$;
-comment on function drydock._pull_throttled is 'Locks throttled jobs whose gates have room, taking from the gates in turn.';
+comment on function drydock._lock_throttled_jobs is 'Locks throttled jobs whose gates have room, taking from the gates in turn.';
 
 create or replace function drydock._reschedule_gates(gates text[], parked bigint[], worker uuid) returns void
 language plpgsql as $$
@@ -137,13 +142,13 @@ begin
 end $$;
 comment on function drydock._reschedule_gates is 'Notes when to look again at each gate that still has jobs waiting.';
 
-create or replace function drydock._park_out_of_turn(candidates bigint[]) returns bigint[]
+create or replace function drydock._set_aside_blocked(candidates bigint[]) returns bigint[]
 language plpgsql as $$
 declare
-    early bigint[];
+    blocked bigint[];
     parents bigint[];
 begin
-    select array_agg(c.id), array_agg(c.id) filter (where c.has_children) into early, parents
+    select array_agg(c.id), array_agg(c.id) filter (where c.has_children) into blocked, parents
     from (
         select j.id,
             j.children is not null
@@ -153,18 +158,18 @@ begin
                 order by h.group_position limit 1) as is_behind
         from drydock.live_job j where j.id = any(candidates) and (j.group_key is not null or j.children is not null)
     ) c where c.has_children or c.is_behind;
-    if early is null then
+    if blocked is null then
         return candidates;
     end if;
     update drydock.live_job j
     set state = case when j.id = any(parents) then 'waiting' else 'grouped' end, gate = null,
         group_position = case when j.id = any(parents) then null else j.group_position end
-    where j.id = any(early);
+    where j.id = any(blocked);
     perform drydock._nudge(array(select j.group_key from drydock.live_job j where j.id = any(parents)), null, null, null);
-    return array(select unnest(candidates) except select unnest(early));
+    return array(select unnest(candidates) except select unnest(blocked));
 end $$;
-comment on function drydock._park_out_of_turn is
-    'Parks the candidates that are behind another job of their group or have a live child. Returns the rest.';
+comment on function drydock._set_aside_blocked is
+    'Sets aside the candidates that are behind another job of their group or have a live child. Returns the rest.';
 
 create or replace function drydock._spend(
     worker uuid, lanes drydock.lane[], candidates bigint[], wanted integer, byte_budget bigint,
@@ -177,13 +182,13 @@ declare
     ids bigint[];
     sizes integer[];
     costs double precision[];
-    concurrencies text[];
-    fairnesses text[];
-    rates text[];
-    alones text[];
-    -- These four are by gate; `places` finds a gate's index in the others.
-    places jsonb;
-    names text[];
+    concurrency_gates text[];
+    fairness_gates text[];
+    rate_gates text[];
+    alone_gates text[];
+    -- These four are by gate; `gate_index` maps a gate's name to its position in the arrays.
+    gate_index jsonb;
+    gate_names text[];
     rooms double precision[];
     bursts double precision[];
     -- Once a job has been refused tokens, cheaper ones behind it must not take them.
@@ -193,51 +198,53 @@ declare
     rate integer;
     alone integer;
     has_suspect boolean := false;
-    shut integer;
+    full_gate integer;
 begin
     select array_agg(c.id), array_agg(c.size), array_agg(c.cost),
         array_agg(c.concurrency), array_agg(c.fairness), array_agg(c.rate), array_agg(c.alone)
-    into ids, sizes, costs, concurrencies, fairnesses, rates, alones from (
+    into ids, sizes, costs, concurrency_gates, fairness_gates, rate_gates, alone_gates from (
         select j.id, j.payload_bytes, coalesce(j.rate_cost, 1), 'c:' || j.concurrency_key,
             'f:' || drydock._fairness_key(j.queue, j.payload, paths ->> j.queue), 'r:' || j.rate_key,
             case when drydock._is_stopping(j.waits_for) then 's:' || j.waits_for else drydock._suspects_gate(j.crashes) end
         from drydock.live_job j where j.id = any(candidates) order by j.priority, j.run_at, j.id
     ) c (id, size, cost, concurrency, fairness, rate, alone);
-    names := array(select distinct unnest(array_remove(concurrencies || fairnesses || rates || alones, null)));
-    if names <> '{}' then
+    gate_names := array(
+        select distinct unnest(array_remove(concurrency_gates || fairness_gates || rate_gates || alone_gates, null)));
+    if gate_names <> '{}' then
         select jsonb_object_agg(r.gate, r.ordinality), array_agg(r.gate), array_agg(r.room), array_agg(r.burst), array_agg(false)
-        into places, names, rooms, bursts, reserved from drydock._gate_rooms(names, worker, at) with ordinality r;
+        into gate_index, gate_names, rooms, bursts, reserved
+        from drydock._gate_rooms(gate_names, worker, at) with ordinality r;
     end if;
 
     admitted := '{}';
-    for place in 1 .. coalesce(cardinality(ids), 0) loop
-        concurrency := places -> concurrencies[place];
-        fairness := places -> fairnesses[place];
-        rate := places -> rates[place];
-        alone := places -> alones[place];
+    for i in 1 .. coalesce(cardinality(ids), 0) loop
+        concurrency := gate_index -> concurrency_gates[i];
+        fairness := gate_index -> fairness_gates[i];
+        rate := gate_index -> rate_gates[i];
+        alone := gate_index -> alone_gates[i];
         -- A job that costs more than the bucket holds runs when it is full, and leaves a debt.
-        shut := case
+        full_gate := case
             when rooms[concurrency] < 1 then concurrency
             when rooms[fairness] < 1 then fairness
             when rooms[alone] < 1 or has_suspect and alone is not null then alone
-            when reserved[rate] or rooms[rate] < least(costs[place], bursts[rate]) then rate
+            when reserved[rate] or rooms[rate] < least(costs[i], bursts[rate]) then rate
         end;
-        if shut is not null then
-            refused := array_append(refused, ids[place]);
-            refused_at := array_append(refused_at, names[shut]);
-            reserved[shut] := true;
+        if full_gate is not null then
+            refused := array_append(refused, ids[i]);
+            refused_at := array_append(refused_at, gate_names[full_gate]);
+            reserved[full_gate] := true;
         elsif cardinality(admitted) < wanted and byte_budget > 0 then
-            admitted := array_append(admitted, ids[place]);
-            byte_budget := byte_budget - sizes[place];
+            admitted := array_append(admitted, ids[i]);
+            byte_budget := byte_budget - sizes[i];
             if concurrency is not null then rooms[concurrency] := rooms[concurrency] - 1; end if;
             if fairness is not null then rooms[fairness] := rooms[fairness] - 1; end if;
             has_suspect := has_suspect or alone is not null;
-            if rate is not null then rooms[rate] := rooms[rate] - costs[place]; end if;
+            if rate is not null then rooms[rate] := rooms[rate] - costs[i]; end if;
         end if;
     end loop;
     if admitted <> '{}' and array_remove(bursts, null) <> '{}' then
         insert into drydock.rate_bucket as b (gate, tokens, counted_at)
-        select g.name, g.room, at from unnest(names, rooms, bursts) g (name, room, burst) where g.burst is not null
+        select g.name, g.room, at from unnest(gate_names, rooms, bursts) g (name, room, burst) where g.burst is not null
         on conflict (gate) do update set tokens = excluded.tokens, counted_at = excluded.counted_at;
     end if;
 end $$;
@@ -250,25 +257,25 @@ create or replace function drydock._admit(
 )
 language plpgsql as $$
 declare
-    in_turn bigint[];
-    pulled record;
-    verdict record;
+    unblocked bigint[];
+    waiting record;
+    decision record;
     throttled bigint[];
     throttled_at text[];
 begin
     perform pg_advisory_xact_lock(drydock._lock_key('admission', ''));
-    pulled := drydock._pull_throttled(worker.id, lanes, wanted,
+    waiting := drydock._lock_throttled_jobs(worker.id, lanes, wanted,
         array(select distinct 'r:' || j.rate_key from drydock.live_job j where j.id = any(candidates) and j.rate_key is not null));
-    candidates := candidates || pulled.ids;
-    in_turn := drydock._park_out_of_turn(candidates);
-    verdict := drydock._spend(worker.id, lanes, in_turn, wanted, byte_budget);
-    admitted := verdict.admitted;
+    candidates := candidates || waiting.ids;
+    unblocked := drydock._set_aside_blocked(candidates);
+    decision := drydock._spend(worker.id, lanes, unblocked, wanted, byte_budget);
+    admitted := decision.admitted;
     perform drydock._start(worker, admitted, token, lanes);
-    parked := cardinality(candidates) - cardinality(in_turn);
+    parked := cardinality(candidates) - cardinality(unblocked);
 
-    if verdict.refused is not null then
+    if decision.refused is not null then
         select array_agg(r.id order by r.id), array_agg(r.gate order by r.id) into throttled, throttled_at
-        from unnest(verdict.refused, verdict.refused_at) r (id, gate);
+        from unnest(decision.refused, decision.refused_at) r (id, gate);
         -- A shard's job stays in its shard, where only the owner may start it.
         with moved as (
             update drydock.live_job j set state = 'throttled', gate = throttled_at[width_bucket(j.id, throttled)]
@@ -278,9 +285,9 @@ begin
         )
         select parked + count(*) into parked from moved;
     end if;
-    if pulled.gates <> '{}' or throttled is not null then
-        perform drydock._reschedule_gates(pulled.gates || array(select distinct unnest(throttled_at)), throttled, worker.id);
+    if waiting.gates <> '{}' or throttled is not null then
+        perform drydock._reschedule_gates(waiting.gates || array(select distinct unnest(throttled_at)), throttled, worker.id);
     end if;
 end $$;
 comment on function drydock._admit is
-    'Starts the candidates and throttled jobs that groups, trees and limits allow, and parks those that they do not.';
+    'Starts the candidates and throttled jobs that groups, children and limits allow. `parked` counts those set aside to wait.';

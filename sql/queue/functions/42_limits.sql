@@ -8,7 +8,7 @@ begin
     perform drydock._wake_queues(array(select distinct t.queue from drydock.throttled_lane t));
     return null;
 end $$;
-comment on function drydock._reopen_gates is 'Has every throttled job looked at again after a limit changes.';
+comment on function drydock._reopen_gates is 'After a limit changes, asks the next claim to check every throttled job again.';
 
 create or replace function drydock._rekey_fairness() returns trigger
 language plpgsql as $$
@@ -108,7 +108,7 @@ language plpgsql as $$
 #variable_conflict use_variable
 declare
     path text := (select l.path from drydock.limits l where l.scope = scope and l.key = key);
-    stamped bigint;
+    new_revision bigint;
 begin
     if (scope in ('concurrency', 'rate', 'fairness')) is not true then
         perform drydock._refuse(format('%L is not a kind of limit.', scope), 'Use concurrency, rate or fairness.');
@@ -122,8 +122,8 @@ begin
     values (scope, key, amount, burst, path, actor, reason)
     on conflict on constraint limits_pkey do update
     set override = amount, override_burst = burst, revision = 0, changed_by = actor, reason = reason
-    returning l.revision into stamped;
-    return stamped;
+    returning l.revision into new_revision;
+    return new_revision;
 end $$;
 comment on function drydock.override_limit is
     'Sets an operator''s limit, which wins over whatever code declares until a null amount clears it. The scope is '

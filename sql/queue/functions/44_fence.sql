@@ -7,7 +7,8 @@ language sql immutable as $$
     end
 $$;
 comment on function drydock._is_in_range is
-    'Whether a job falls to this side of a canary. Unrestricted versions have a range past 1, and get every retry.';
+    'Whether a job''s id hashes into a worker''s canary range, within 0 to 1. A null range takes every job. Versions with '
+    'no share have a range that ends above 1, and get every retry.';
 
 create or replace function drydock._with_canary_ranges(worker drydock.worker, lanes drydock.lane[]) returns drydock.lane[]
 language plpgsql as $$
@@ -21,25 +22,25 @@ begin
             where w.function_name = worker.function_name and w.stopped_at is null and (w.alive or w.id = worker.id)
         )
         select row(l.queue, l.kind,
-            case when not sides.is_split then null when sides.mine is null then sides.total else sides.below end,
-            case when sides.mine is null then 2 else least(sides.below + sides.mine, 1) end, l.fairness_path)::drydock.lane
+            case when not shares.is_split then null when shares.own is null then shares.total else shares.below end,
+            case when shares.own is null then 2 else least(shares.below + shares.own, 1) end, l.fairness_path)::drydock.lane
         from unnest(lanes) l, lateral (
             select bool_or(p.share is null) and bool_or(p.share is not null) as is_split,
                 sum(p.share) as total,
                 coalesce(sum(p.share) filter (where p.version < worker.version), 0) as below,
-                max(p.share) filter (where p.version = worker.version) as mine
+                max(p.share) filter (where p.version = worker.version) as own
             from (select distinct p.version, p.share from peers p where l.queue = any(p.queues) and l.kind = any(p.kinds)) p
-        ) sides);
+        ) shares);
 end $$;
 comment on function drydock._with_canary_ranges is
-    'Splits each lane that both a canary and an unrestricted version are alive to serve.';
+    'Gives a canary range to each lane that is served both by a live version with a share and by one without.';
 
 create or replace function drydock._pass_fence(
     worker drydock.worker, out state text, out lanes drydock.lane[], out queues text[], out is_changing boolean
 )
 language plpgsql as $$
 declare
-    entered text[] := '{}';
+    locked_queues text[] := '{}';
     paused text[];
     queue_name text;
     kind text;
@@ -53,19 +54,19 @@ begin
     then
         foreach queue_name in array worker.queues loop
             if pg_try_advisory_xact_lock_shared(drydock._lock_key('queue', queue_name)) then
-                entered := entered || queue_name;
+                locked_queues := locked_queues || queue_name;
             end if;
         end loop;
     end if;
-    is_changing := entered <> worker.queues;
+    is_changing := locked_queues <> worker.queues;
 
     -- A new statement has a new snapshot, which holds whatever committed before the locks were granted.
-    select w.state, array(select q.queue from drydock.queues q where q.queue = any(entered) and q.paused),
+    select w.state, array(select q.queue from drydock.queues q where q.queue = any(locked_queues) and q.paused),
         exists (select from drydock.function_versions v
                 where v.function_name = w.function_name and v.share is not null and not v.retired)
     into state, paused, has_canary from drydock.workers w where w.id = worker.id;
-    queues := entered;
-    foreach queue_name in array coalesce(paused, entered) loop
+    queues := locked_queues;
+    foreach queue_name in array coalesce(paused, locked_queues) loop
         queues := array_remove(queues, queue_name);
     end loop;
     state := coalesce(state, 'unknown');

@@ -1,3 +1,19 @@
+-- drydock.claim, at the end of this file, does these things in order. A lane is a queue and kind that a worker may claim.
+--
+-- 1. Pass the fence (44_fence.sql): take shared locks, and only then read the worker's state and the paused queues. An
+--    operator's change takes the same locks exclusively, so once it has committed no claim acts on the state before it.
+-- 2. Catch up (_rescan): act on nudges, which are notes that a group, parent or limit may have become free; make due
+--    jobs ready; and move the cursor to the first ready job. Also find the due jobs of the worker's shards. A worker
+--    with no cursor skips all this while nothing is due, noted or throttled (_calm_until).
+-- 3. Lock the first ready jobs from the cursor on (_lock_ready_jobs), skipping those that other claims hold. The cursor
+--    spares a walk over the dead index entries of jobs that are gone.
+-- 4. If no limit, group, child or crash bears on them, mark them running (_start). Such claims run side by side.
+-- 5. Otherwise admit them (40_admission.sql), one claim at a time: start those that are allowed, and take the others
+--    out of the ready state, so that they do not block the jobs behind them. Steps 3 and 5 run at most three times.
+-- 6. Answer with the jobs, one token for them all, the next cursor, and how long to wait before asking again.
+--
+-- A claim that waited for an upgrade goes on in its old body, so the functions that it calls keep their names and results.
+
 create or replace function drydock._next_due(queues text[], resting text) returns timestamptz
 language plpgsql as $$
 declare
@@ -30,9 +46,10 @@ begin
     end loop;
     return earliest;
 end $$;
-comment on function drydock._calm_until is 'Until when a claim need look at nothing but the ready jobs of these queues.';
+comment on function drydock._calm_until is
+    'Until when a claim can skip _rescan, shards and throttled jobs: nothing in these queues is due, noted or throttled.';
 
-create or replace function drydock._promote(queues text[]) returns void
+create or replace function drydock._make_due_jobs_ready(queues text[]) returns void
 language plpgsql as $$
 declare
     at timestamptz := clock_timestamp();
@@ -45,7 +62,7 @@ begin
         ) due));
     perform drydock._wake_queues(queues);
 end $$;
-comment on function drydock._promote is 'Moves a bounded number of due jobs into the ready index.';
+comment on function drydock._make_due_jobs_ready is 'Moves a bounded number of due jobs into the ready index.';
 
 create or replace function drydock._rescan(
     lanes drydock.lane[], queues text[], inout position_ drydock.claim_cursor, out next_due timestamptz, out more boolean
@@ -62,7 +79,7 @@ begin
     next_due := drydock._next_due(queues, 'scheduled');
     spent := clock_timestamp() - began;
     if next_due <= began then
-        perform drydock._promote(queues);
+        perform drydock._make_due_jobs_ready(queues);
         next_due := drydock._next_due(queues, 'scheduled');
     end if;
 
@@ -77,17 +94,18 @@ begin
     elsif position_.id is null then
         position_ := row(0, began, 0, null);
     end if;
-    -- While an old snapshot keeps dead index entries, the way to the head is long. Then it gets a tenth of the time.
-    -- One slow scan may only have been descheduled, so it takes two in a row.
+    -- While an old snapshot keeps dead index entries, finding the first ready job is slow, so rescans are spaced to take
+    -- a tenth of the time. One slow scan may only have lost the CPU, so that takes two in a row.
     spent := spent + (clock_timestamp() - began);
     position_.rescan_at := case when spent > '5 milliseconds'
         then clock_timestamp() + case when was_slow then least(spent * 10, '10 seconds') else '0' end end;
 end $$;
-comment on function drydock._rescan is 'Brings due and freed jobs into the ready index, and moves the cursor to its head.';
+comment on function drydock._rescan is
+    'Brings due and freed jobs into the ready index, and moves the cursor to the first ready job.';
 
-create or replace function drydock._pick(
+create or replace function drydock._lock_ready_jobs(
     lanes drydock.lane[], start drydock.claim_cursor, wanted integer,
-    out ids bigint[], out bytes bigint, out is_gated boolean, out reached drydock.claim_cursor
+    out ids bigint[], out bytes bigint, out needs_admission boolean, out reached drydock.claim_cursor
 )
 language plpgsql as $$
 declare
@@ -111,12 +129,12 @@ begin
         ) share;
     end if;
     select coalesce(array_agg(c.id), '{}'), coalesce(sum(c.payload_bytes), 0),
-        coalesce(bool_or(c.is_gated or l.fairness_path is not null), false), min(c.priority), min(c.run_at), min(c.id)
-    into ids, bytes, is_gated, least_priority, least_run_at, least_id
+        coalesce(bool_or(c.needs_admission or l.fairness_path is not null), false), min(c.priority), min(c.run_at), min(c.id)
+    into ids, bytes, needs_admission, least_priority, least_run_at, least_id
     from unnest(lanes) with ordinality l, lateral (
         select j.id, j.priority, j.run_at, j.payload_bytes,
             j.crashes >= 2 or j.group_position > 0 or num_nonnulls(j.children, j.concurrency_key, j.rate_key, j.waits_for) > 0
-                as is_gated
+                as needs_admission
         from drydock.live_job j
         where j.state = 'ready' and j.queue = l.queue and j.kind = l.kind
             and (j.priority, j.run_at, j.id) >= (start.priority, start.run_at, start.id)
@@ -127,7 +145,7 @@ begin
     reached := case when ids = '{}' then start
         else row(least_priority, least_run_at, least_id, start.rescan_at)::drydock.claim_cursor end;
 end $$;
-comment on function drydock._pick is 'Locks the first ready jobs at or after a cursor, skipping those that others hold.';
+comment on function drydock._lock_ready_jobs is 'Locks the first ready jobs at or after a cursor, skipping those that others hold.';
 
 create or replace function drydock._start(worker drydock.worker, ids bigint[], new_token bigint, lanes drydock.lane[])
 returns void
@@ -183,10 +201,12 @@ create or replace function drydock._claim_jobs(
 )
 language plpgsql as $$
 declare
-    picked record := drydock._pick(lanes, position_, wanted);
+    picked record := drydock._lock_ready_jobs(lanes, position_, wanted);
     admission record;
 begin
-    if not (picked.is_gated or picked.bytes > byte_budget or shard_jobs is not null or next_check <= clock_timestamp() is true) then
+    if not (picked.needs_admission or picked.bytes > byte_budget or shard_jobs is not null
+        or next_check <= clock_timestamp() is true)
+    then
         ids := picked.ids;
         position_ := picked.reached;
         more := cardinality(ids) = wanted;
@@ -203,18 +223,18 @@ begin
     for round in 1 .. 3 loop
         admission := drydock._admit(worker, lanes, picked.ids || shard_jobs, wanted - cardinality(ids), byte_budget, token);
         ids := ids || admission.admitted;
-        -- Parking a parent frees its group for the next claim, whatever the later rounds find.
+        -- Setting a parent aside frees its group for the next claim, whatever the later rounds find.
         more := round > 1 or admission.parked > 0 or admission.admitted <> '{}';
         position_ := picked.reached;
         exit when cardinality(ids) = wanted or admission.parked = 0 or round = 3;
         byte_budget := byte_budget - (
             select coalesce(sum(j.payload_bytes), 0) from drydock.live_job j where j.id = any(admission.admitted));
         shard_jobs := null;
-        picked := drydock._pick(lanes, position_, greatest(wanted, least(admission.parked * 10, 1000)));
+        picked := drydock._lock_ready_jobs(lanes, position_, greatest(wanted, least(admission.parked * 10, 1000)));
     end loop;
     next_check := drydock._next_gate_check(lanes);
 end $$;
-comment on function drydock._claim_jobs is 'Picks and starts jobs. A batch of plain jobs takes no admission lock.';
+comment on function drydock._claim_jobs is 'Locks and starts jobs. A batch that needs no admission takes no admission lock.';
 
 create or replace function drydock.claim(
     worker uuid, max_jobs integer, cursor text default null,
@@ -226,32 +246,32 @@ declare
     claimant drydock.worker;
     began timestamptz := clock_timestamp();
     position_ drydock.claim_cursor;
-    access record;
-    sharded record;
+    allowed record;
+    from_shards record;
     claimed record;
     scan record;
     shard_jobs bigint[];
     next_due timestamptz;
     next_check timestamptz;
     due_in double precision;
-    unsettled boolean := false;
+    nudges_remain boolean := false;
 begin
     select s.max_claim_bytes, drydock._require_fresh_snapshots(),
         drydock._check_bound('The number of jobs to claim', max_jobs, s.max_claim_batch, 'max_claim_batch')
     into strict settings from drydock.settings s;
     select * into claimant from drydock.worker w where w.id = worker;
-    access := drydock._pass_fence(claimant);
-    state := access.state;
+    allowed := drydock._pass_fence(claimant);
+    state := allowed.state;
     next_cursor := claim.cursor;
     -- The change's notification ends this wait. A fleet that asked much sooner would slow the operator who makes it.
-    wait := case when access.is_changing and state in ('active', 'fenced') then 0.05 end;
-    if access.lanes is null or max_jobs = 0 then
+    wait := case when allowed.is_changing and state in ('active', 'fenced') then 0.05 end;
+    if allowed.lanes is null or max_jobs = 0 then
         return;
     end if;
 
-    -- A worker that keeps up has no cursor. One look then spares its next job the wait for all the searches below.
+    -- A worker that keeps up has no cursor. One query then shows whether the searches below can be skipped.
     if claim.cursor is null then
-        next_due := drydock._calm_until(access.queues);
+        next_due := drydock._calm_until(allowed.queues);
     end if;
     if next_due > clock_timestamp() then
         next_due := nullif(next_due, 'infinity');
@@ -260,17 +280,17 @@ begin
         position_ := json_populate_record(position_, claim.cursor::json);
         next_due := position_.rescan_at;
         if next_due > clock_timestamp() is not true then
-            scan := drydock._rescan(access.lanes, access.queues, position_);
+            scan := drydock._rescan(allowed.lanes, allowed.queues, position_);
             position_ := scan.position_;
             next_due := scan.next_due;
-            unsettled := scan.more;
+            nudges_remain := scan.more;
         end if;
-        sharded := drydock._pick_from_shards(claimant, access.lanes, access.queues, max_jobs);
-        shard_jobs := sharded.ids;
-        next_due := least(next_due, sharded.next_due);
-        next_check := drydock._next_gate_check(access.lanes);
+        from_shards := drydock._pick_from_shards(claimant, allowed.lanes, allowed.queues, max_jobs);
+        shard_jobs := from_shards.ids;
+        next_due := least(next_due, from_shards.next_due);
+        next_check := drydock._next_gate_check(allowed.lanes);
     end if;
-    claimed := drydock._claim_jobs(claimant, access.lanes, max_jobs, settings.max_claim_bytes, shard_jobs, position_, next_check);
+    claimed := drydock._claim_jobs(claimant, allowed.lanes, max_jobs, settings.max_claim_bytes, shard_jobs, position_, next_check);
     next_cursor := null;
     if claimed.more or position_.rescan_at is not null or clock_timestamp() > began + '5 milliseconds' then
         next_cursor := to_json(claimed.position_);
@@ -282,7 +302,7 @@ begin
 
     due_in := date_part('epoch', least(next_due, claimed.next_check) - clock_timestamp());
     -- What is overdue yet was not claimed is held by someone else, so asking again at once would only spin.
-    wait := least(wait, case when claimed.more then 0 when unsettled then 0.005 end,
+    wait := least(wait, case when claimed.more then 0 when nudges_remain then 0.005 end,
         case when due_in <= 0 then 0.02 else due_in end);
 end $$;
 comment on function drydock.claim is

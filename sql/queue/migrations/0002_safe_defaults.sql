@@ -49,3 +49,6 @@ comment on table drydock.renewal is
     'The leases that have been extended. They are kept apart because a handler''s transaction above READ COMMITTED could '
     'not finish a job whose row had been written since its snapshot.';
 comment on column drydock.live_job.lease_expires_at is 'As the claim set it. The view drydock.jobs counts renewals too.';
+
+-- These have new names. A claim that waits for this upgrade reaches them only through functions that it then finds replaced.
+drop function if exists drydock._pick, drydock._promote, drydock._pull_throttled, drydock._park_out_of_turn;
