@@ -129,7 +129,8 @@ def test_a_small_outcome_does_not_wait_behind_every_large_one(app, serve, jobs, 
         *large, small, _ = jobs.add_all([*[{"kind": "large"}] * 4, *[{"kind": "small"}] * 2])
         wait_until(lambda: len(ended) == 6)
     jobs.wait_for_count("completed", 6)
-    assert jobs.get(small, "finished_at") < jobs.get(large[-1], "finished_at")
+    # The large ones end in any order.
+    assert jobs.get(small, "finished_at") < max(jobs.get(each, "finished_at") for each in large)
 
 
 def test_an_outcome_that_cannot_be_written_in_time_holds_up_no_other(app, serve, jobs, conn, dsn, gate, caplog):
