@@ -70,30 +70,23 @@ def _sparing_the_transaction(conn: AnyConnection, statement: Statement) -> Excha
         try:
             return (yield statement)
         except errors.InvalidTransactionState:
-            return (yield from _at_read_committed(statement))
+            # The connection's default level does not suit the call, and no transaction of the caller's is open.
+            return (yield from _between("begin isolation level read committed", statement, "commit", "rollback"))
     # Not conn.transaction(), which would commit if the caller's transaction has not sent anything yet.
-    yield Statement("savepoint drydock", answer="none")
+    release = "release savepoint drydock"
+    return (yield from _between("savepoint drydock", statement, release, "rollback to savepoint drydock", release))
+
+
+def _between(begin: str, statement: Statement, end: str, *on_error: str) -> Exchange:
+    yield Statement(begin, answer="none")
     try:
         rows = yield statement
     except psycopg.Error:
         with suppress(psycopg.Error):
-            yield Statement("rollback to savepoint drydock", answer="none")
-            yield Statement("release savepoint drydock", answer="none")
+            for text in on_error:
+                yield Statement(text, answer="none")
         raise
-    yield Statement("release savepoint drydock", answer="none")
-    return rows
-
-
-def _at_read_committed(statement: Statement) -> Exchange:
-    """For a call that the connection's default level does not suit, when no transaction of the caller's is open."""
-    yield Statement("begin isolation level read committed", answer="none")
-    try:
-        rows = yield statement
-    except psycopg.Error:
-        with suppress(psycopg.Error):
-            yield Statement("rollback", answer="none")
-        raise
-    yield Statement("commit", answer="none")
+    yield Statement(end, answer="none")
     return rows
 
 

@@ -58,10 +58,9 @@ class Client(BaseClient[Connection]):
             if given is None:
                 return call.decode(self._pooled(call.statement))
             conn = self._require_kind(given, psycopg.Connection)
+            steps = exchange.on_callers_connection(conn, call, self._checked_databases)
             with lock_of(conn, threading.RLock):
-                return call.decode(
-                    _run_exchange(conn, exchange.on_callers_connection(conn, call, self._checked_databases))
-                )
+                return call.decode(_run_exchange(conn, steps))
         except psycopg.Error as error:
             raise exchange.typed(error) from error
 

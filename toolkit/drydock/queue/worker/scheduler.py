@@ -22,7 +22,7 @@ _FIRE = """
     ) in_order"""
 _BATCH = 200
 """Schedules, and also instants, in one statement."""
-_LONGEST_RECKONING = 0.1
+_LONGEST_CALCULATION = 0.1
 
 
 class _Firing(msgspec.Struct):
@@ -63,7 +63,7 @@ class Scheduler:
         if not self._page:
             self._page.extend(map(_Due._make, self._link.call(_DUE, (self._reached, _BATCH))))
             self._reached = self._page[-1].name if len(self._page) == _BATCH else ""
-        firings, instants, deadline = [], 0, monotonic() + _LONGEST_RECKONING
+        firings, instants, deadline = [], 0, monotonic() + _LONGEST_CALCULATION
         while self._page and instants < _BATCH and monotonic() < deadline:
             schedule = self._page.popleft()
             try:
