@@ -13,12 +13,12 @@ from drydock.db.connect import Connection
 from drydock.db.errors import IncompatibleSchemaError, InvalidInputError
 from drydock.db.schema import OPS, QUEUE, Schema
 from drydock.migrate.applying.atomic import run_script
-from drydock.migrate.applying.session import Limits, Session, StatementError
+from drydock.migrate.applying.session import Limits, MigrationSession, StatementError
 from drydock.migrate.errors import ContractError
 from drydock.migrate.ledger.entries import Ledger
 from drydock.migrate.observer import Observer
 from drydock.migrate.reading.folder import Migration, Source, read_folder, read_source
-from drydock.migrate.reading.script import Script
+from drydock.migrate.reading.script import ParsedFile
 from drydock.wording import count, listing
 
 _OLDEST_SERVER = 14
@@ -66,7 +66,7 @@ def install(
 ) -> list[Change]:
     """All in one transaction. With `repair`, function files are applied again even where the version stays."""
     schemas = with_ledger(schemas)
-    with Session(dsn, limits or Limits(), observer or Observer()) as session:
+    with MigrationSession(dsn, limits or Limits(), observer or Observer()) as session:
 
         def attempt() -> list[Change]:
             taken_back = []
@@ -148,7 +148,7 @@ def export_sql(schemas: Sequence[Schema] = (OPS, QUEUE), since: dict[str, int] |
     return "\n".join([heading, opening, *parts, *([f"{_TAKE_BACK};\n"] if parts else []), "commit;\n"])
 
 
-def _apply(session: Session, schema: Schema, before: int) -> None:
+def _apply(session: MigrationSession, schema: Schema, before: int) -> None:
     began = time.monotonic()
     session.observer.started(schema.name)
     sources = _sources(schema, before)
@@ -166,7 +166,7 @@ def _apply(session: Session, schema: Schema, before: int) -> None:
     session.observer.finished(schema.name, time.monotonic() - began)
 
 
-def _using_a_prepared_schema(conn: Connection, schema: Schema, scripts: list[Script]) -> list[Script]:
+def _using_a_prepared_schema(conn: Connection, schema: Schema, scripts: list[ParsedFile]) -> list[ParsedFile]:
     """An administrator may have made it, empty, for a role that cannot make schemas."""
     query = (
         "select from pg_catalog.pg_namespace n where nspname = %s and not exists (select from pg_catalog.pg_depend"

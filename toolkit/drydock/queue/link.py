@@ -22,18 +22,18 @@ from drydock.db.settings import FOR_WORKERS
 from drydock.queue.logs import log as log
 from drydock.queue.wire import first_row, send_as_text
 
-SETTLING = 2.0
+RECONNECT_GRACE = 2.0
 """After an outage, seconds for workers to heartbeat again before they are taken for dead."""
 
 _READ_COMMITTED: LiteralString = "set transaction isolation level read committed"
 # Rolled back, out of resources, read-only after a failover, or a lock or statement timeout: not the call's fault.
-_PASSING_STATES = ("40", "53", "55", "57", "25006")
+_TRANSIENT_STATES = ("40", "53", "55", "57", "25006")
 
 
-def is_passing(error: DrydockError) -> bool:
+def is_transient(error: DrydockError) -> bool:
     state = getattr(error, "sqlstate", None) or ""
     lost = isinstance(error, ConnectionLostError | UnreachableError | IncompatibleSchemaError)
-    return lost or state.startswith(_PASSING_STATES)
+    return lost or state.startswith(_TRANSIENT_STATES)
 
 
 def is_too_slow(error: DrydockError) -> bool:
@@ -122,7 +122,7 @@ class Link:
             self._conn = None
 
 
-class Trouble:
+class RetryPacer:
     """Paces the retries of one activity, and logs a run of failures once rather than at every try."""
 
     def __init__(self, activity: str, longest_pause: float) -> None:

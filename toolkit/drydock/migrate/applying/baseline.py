@@ -6,11 +6,11 @@ from drydock.db.connect import Connection, connect
 from drydock.db.errors import InvalidInputError
 from drydock.db.schema import OPS
 from drydock.migrate.applying.runner import Migrator
-from drydock.migrate.applying.session import Session
+from drydock.migrate.applying.session import MigrationSession
 from drydock.migrate.install import install
 from drydock.migrate.ledger.entries import Ledger
 from drydock.migrate.ledger.history import read_histories
-from drydock.migrate.ledger.plan import Plan
+from drydock.migrate.ledger.plan import MigrationPlan
 from drydock.migrate.ledger.schemas import current_schema
 from drydock.migrate.reading.folder import Migration
 from drydock.migrate.reading.layouts import Role
@@ -48,7 +48,7 @@ def baseline(
         if to is None:
             done, source = _from_history(conn, migrator, table)
         else:
-            last = Plan(migrator.migrations, plan.ledger, every_file=True).version(to)
+            last = MigrationPlan(migrator.migrations, plan.ledger, every_file=True).version(to)
             done, source = [each for each in migrator.migrations if each.version <= last], f"--to {to}"
         return plan.to_adopt(done), source
 
@@ -56,7 +56,10 @@ def baseline(
         chosen, source = choose(conn)
     if chosen and not dry_run:
         migrator.prepare_ledger()
-        with Session(migrator.dsn, migrator.limits, migrator.observer) as session, session.exclusive_transaction():
+        with (
+            MigrationSession(migrator.dsn, migrator.limits, migrator.observer) as session,
+            session.exclusive_transaction(),
+        ):
             chosen, source = choose(session.conn)
             ledger = migrator.ledger(session.conn)
             for migration in chosen:

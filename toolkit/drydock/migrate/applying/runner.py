@@ -17,7 +17,7 @@ from drydock.db.schema import OPS, QUEUE
 from drydock.db.settings import FOR_MIGRATIONS
 from drydock.migrate.applying.atomic import forget_prepared, run_script
 from drydock.migrate.applying.contract import refuse_unmarked_removal, require_contract, unknown_names
-from drydock.migrate.applying.session import Limits, Session, StatementError
+from drydock.migrate.applying.session import Limits, MigrationSession, StatementError
 from drydock.migrate.applying.stepwise import REFUSED_IN_A_TRANSACTION, Stepwise
 from drydock.migrate.applying.tenants import flyway_values, narrowed_dsn
 from drydock.migrate.applying.timeouts import inherited_timeout_advice
@@ -25,12 +25,12 @@ from drydock.migrate.errors import ContractError, MigrationError
 from drydock.migrate.install import install
 from drydock.migrate.ledger.entries import DEFAULT_SERIES, Ledger, Progress
 from drydock.migrate.ledger.history import refuse_foreign_history
-from drydock.migrate.ledger.plan import Allowed, FileStatus, Plan
+from drydock.migrate.ledger.plan import Allowed, FileStatus, MigrationPlan
 from drydock.migrate.ledger.schemas import claim_history, current_schema, history_name, refuse_emptied_schema
 from drydock.migrate.observer import Observer
 from drydock.migrate.reading.folder import Migration, Source, open_folder
 from drydock.migrate.reading.placeholders import Values
-from drydock.migrate.reading.script import Script
+from drydock.migrate.reading.script import ParsedFile
 from drydock.migrate.reading.versions import format_version
 from drydock.wording import count, listing, suggest
 
@@ -59,10 +59,10 @@ class _Job:
     migration: Migration
     source: Source
     goes_up: bool
-    check: Callable[[Plan], None]
+    check: Callable[[MigrationPlan], None]
     """Raises if the ledger, as found under the lock, rules the job out."""
 
-    def is_due(self, plan: Plan) -> bool:
+    def is_due(self, plan: MigrationPlan) -> bool:
         if not self.migration.version and "ahead" in plan.states.values():
             return False  # A runner with a newer folder has come in between.
         return plan.is_due(self.migration) if self.goes_up else self.migration.version in plan.entries
@@ -103,7 +103,7 @@ class Migrator:
     """The series under which the ledger has it, once that was looked up."""
     done: list[Outcome] = field(default_factory=list, init=False)
     """What has run so far, which is of use when a later file fails."""
-    _checked: Plan | None = field(default=None, init=False)
+    _checked: MigrationPlan | None = field(default=None, init=False)
     """The plan that was checked last."""
 
     def __post_init__(self) -> None:
@@ -125,13 +125,13 @@ class Migrator:
         self.history = self.history or history_name(conn, self.series, self.schema, self.migrations)
         return Ledger(conn, self.history)
 
-    def plan(self, conn: Connection) -> Plan:
-        return Plan(self.migrations, self.ledger(conn), self.contents.unversioned)
+    def plan(self, conn: Connection) -> MigrationPlan:
+        return MigrationPlan(self.migrations, self.ledger(conn), self.contents.unversioned)
 
     def prepare_ledger(self) -> None:
         """Before the first write."""
         install(self.dsn, (OPS,), limits=self.limits)
-        with Session(self.dsn, self.limits, self.observer) as session, session.exclusive_transaction():
+        with MigrationSession(self.dsn, self.limits, self.observer) as session, session.exclusive_transaction():
             self.history = claim_history(session.conn, self.series, self.schema, self.migrations)
             plan = self.plan(session.conn)
             plan.ledger.renumber(plan.renumbered)
@@ -176,13 +176,13 @@ class Migrator:
     def require_session_for(self, migration: Migration) -> None:
         """Refuse now what `up` would refuse on reaching the file: a pooler, where it has to run step by step."""
         if why := migration.up.script.why_stepwise():
-            with Session(self.dsn, self.limits, self.observer) as session:
+            with MigrationSession(self.dsn, self.limits, self.observer) as session:
                 session.require_own_backend(f"{migration.file} has to run step by step, as {why}")
 
     def up(
         self, to: str | None = None, through: str = "contract", allowed: Allowed | None = None, dry_run: bool = False
     ) -> list[Outcome]:
-        def check(migration: Migration, plan: Plan) -> None:
+        def check(migration: Migration, plan: MigrationPlan) -> None:
             due = plan.to_apply(allowed or Allowed(), to)
             if due and due[0] is not migration:
                 raise MigrationError(
@@ -202,7 +202,7 @@ class Migrator:
         with connect(self.dsn, purpose="migrate") as conn:
             chosen = self.plan(conn).to_revert(to)
 
-        def check(plan: Plan) -> None:
+        def check(plan: MigrationPlan) -> None:
             if not all(each in chosen for each in plan.to_revert(to)):
                 raise MigrationError("Another runner has applied a file meanwhile.", "See: drydock migrate status DIR")
 
@@ -215,7 +215,7 @@ class Migrator:
         self.done, self._checked = [], None
         if jobs:
             self.prepare_ledger()
-            with self._following_the_path(), Session(self.dsn, self.limits, self.observer) as session:
+            with self._following_the_path(), MigrationSession(self.dsn, self.limits, self.observer) as session:
                 for job in jobs:
                     if outcome := self._run(session, job):
                         self.done.append(outcome)
@@ -248,7 +248,7 @@ class Migrator:
                     refusal = error.message
         return job.outcome(script.why_stepwise(), refusal=refusal)
 
-    def _run(self, session: Session, job: _Job) -> Outcome | None:
+    def _run(self, session: MigrationSession, job: _Job) -> Outcome | None:
         """None if another runner got there first."""
         began, why = time.monotonic(), job.source.script.why_stepwise()
         self.observer.started(job.source.file)
@@ -265,7 +265,7 @@ class Migrator:
             raise self._with_state(error, job, error.__cause__, began) from error.__cause__
         return job.outcome(why, time.monotonic() - began) if ran else None
 
-    def _run_atomically(self, session: Session, job: _Job) -> tuple[bool, str | None]:
+    def _run_atomically(self, session: MigrationSession, job: _Job) -> tuple[bool, str | None]:
         """Whether the file ran, or else why it has to go step by step."""
         script = job.source.script
         session.start_afresh()
@@ -290,7 +290,7 @@ class Migrator:
                 return False, f"line {error.statement.line} cannot share a transaction with the rest"
             raise
 
-    def _run_stepwise(self, session: Session, job: _Job, why: str) -> bool:
+    def _run_stepwise(self, session: MigrationSession, job: _Job, why: str) -> bool:
         script = job.source.script
         session.start_afresh()
         session.require_own_backend(f"{script.file} has to run step by step, as {why}")
@@ -309,7 +309,7 @@ class Migrator:
         Stepwise(session, script, _progress(plan, job), store).run(self.in_doubt)
         return True
 
-    def _plan_if_due(self, job: _Job, ledger: Ledger, is_unchanged: bool = False) -> Plan | None:
+    def _plan_if_due(self, job: _Job, ledger: Ledger, is_unchanged: bool = False) -> MigrationPlan | None:
         """Call under the lock. This runner's own files change nothing that the rest of its jobs depend on."""
         if job.migration.version and self._checked and is_unchanged:
             return self._checked if job.is_due(self._checked) else None
@@ -345,19 +345,19 @@ class Migrator:
         return error
 
 
-def _progress(plan: Plan, job: _Job) -> Progress | None:
+def _progress(plan: MigrationPlan, job: _Job) -> Progress | None:
     entry = plan.entries.get(job.migration.version)
     return entry.progress if entry else None
 
 
-def _commit_could_help(script: Script, error: StatementError) -> bool:
+def _commit_could_help(script: ParsedFile, error: StatementError) -> bool:
     """Not if the file's own BEGIN is the cause: psql would fail too."""
     suspects = script.steps if error.sqlstate in REFUSED_IN_A_TRANSACTION else script.steps[:1]
     return not any(step.opening and error.statement in step.statements for step in suspects)
 
 
 def _forgetting_prepared(
-    session: Session, script: Script, attempt: Callable[[], tuple[bool, str | None]]
+    session: MigrationSession, script: ParsedFile, attempt: Callable[[], tuple[bool, str | None]]
 ) -> tuple[bool, str | None]:
     """A prepared statement outlives even a rollback."""
     try:

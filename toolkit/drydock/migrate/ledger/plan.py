@@ -1,4 +1,4 @@
-"""Sets a folder beside the ledger: what is pending, and what must be put right first."""
+"""Compares a folder with the ledger: what is pending, and what must be put right first."""
 
 import difflib
 from collections.abc import Sequence
@@ -42,7 +42,7 @@ class FileStatus:
         return self.state in ("late", "edited", "missing", "applying", "reverting")
 
 
-class Plan:
+class MigrationPlan:
     def __init__(
         self,
         migrations: list[Migration],

@@ -9,10 +9,10 @@ import msgspec
 
 from drydock.db.errors import ConfigurationError, DrydockError
 from drydock.queue.cron import Cron
-from drydock.queue.link import Link, is_passing, is_too_slow, log
+from drydock.queue.link import Link, is_too_slow, is_transient, log
 
 _DUE = "select name, cron, timezone, cursor_at, max_catch_up, checked_at from drydock.due_schedules(%s, %s::int)"
-# An enqueue waits for an uncommitted twin. In the producers' key order, two batches cannot each wait for the other.
+# An enqueue waits for an uncommitted one with its key. Going in key order, as producers do, rules out a deadlock.
 _FIRE = """
     select count(drydock.fire_schedule(name, cursor_at, instants, next_at, omitted)) from (
         select given.* from json_to_recordset(%s::json)
@@ -22,7 +22,7 @@ _FIRE = """
     ) in_order"""
 _BATCH = 200
 """Schedules, and also instants, in one statement."""
-_LONGEST_RECKONING = 0.1
+_LONGEST_CALCULATION = 0.1
 
 
 class _Firing(msgspec.Struct):
@@ -63,7 +63,7 @@ class Scheduler:
         if not self._page:
             self._page.extend(map(_Due._make, self._link.call(_DUE, (self._reached, _BATCH))))
             self._reached = self._page[-1].name if len(self._page) == _BATCH else ""
-        firings, instants, deadline = [], 0, monotonic() + _LONGEST_RECKONING
+        firings, instants, deadline = [], 0, monotonic() + _LONGEST_CALCULATION
         while self._page and instants < _BATCH and monotonic() < deadline:
             schedule = self._page.popleft()
             try:
@@ -83,9 +83,9 @@ class Scheduler:
             self._link.call(_FIRE, (msgspec.json.encode(firings).decode(),))
         except DrydockError as error:
             is_deadlock = getattr(error, "sqlstate", None) == "40P01"
-            if len(firings) > 1 and (not is_passing(error) or is_too_slow(error) or is_deadlock):
+            if len(firings) > 1 and (not is_transient(error) or is_too_slow(error) or is_deadlock):
                 self._halves += [firings[len(firings) // 2 :], firings[: len(firings) // 2]]
-            elif is_passing(error):
+            elif is_transient(error):
                 raise
             else:
                 self._complain(firings[0].name, f"cannot fire. {error}")
