@@ -8,7 +8,7 @@ import subprocess
 import psutil
 import psycopg
 
-from tests.faults.ground import LEASE, ROLE, status_of
+from tests.faults.environment import LEASE, ROLE, status_of
 
 _TERMINATE = """
     select count(*) filter (where pg_terminate_backend(pid)) from (
@@ -21,8 +21,8 @@ _TERMINATE_FLEET = "select count(pg_terminate_backend(pid)) from pg_stat_activit
 
 
 class Chaos:
-    def __init__(self, ground, seed):
-        self._ground, self._seed = ground, seed
+    def __init__(self, environment, seed):
+        self._environment, self._seed = environment, seed
         self._weighted = {
             "SIGKILL of a worker": (10, lambda dice: self._kill(self._worker(dice))),
             "SIGSTOP of a worker": (12, lambda dice: self._freeze(self._worker(dice), dice)),
@@ -44,7 +44,7 @@ class Chaos:
             struck = next((kind for kind, dice in owed.items() if self._try(kind, dice)), None)
             if struck:
                 del owed[struck]
-                self._ground.count_fault(struck)
+                self._environment.count_fault(struck)
             yield
 
     def _cards(self):
@@ -61,12 +61,12 @@ class Chaos:
 
     def _worker(self, dice):
         """One that has registered, and by preference one that holds jobs."""
-        running = dict(self._ground.ask("select pid, running from drydock.workers where stopped_at is null"))
-        awake = [each for each in self._ground.workers() if each.pid in running and _is_awake(each)]
+        running = dict(self._environment.ask("select pid, running from drydock.workers where stopped_at is null"))
+        awake = [each for each in self._environment.workers() if each.pid in running and _is_awake(each)]
         return dice.choice([each for each in awake if running[each.pid]] or awake or [None])
 
     def _supervisor(self):
-        process = self._ground.supervisor
+        process = self._environment.supervisor
         is_up = process and process.poll() is None and "Keeping" in process.output
         return victim if is_up and _is_awake(victim := psutil.Process(process.pid)) else None
 
@@ -79,59 +79,59 @@ class Chaos:
         if victim:
             victim.suspend()
             # Around the lease, so that a worker often wakes while another is running its jobs.
-            self._ground.after(dice.uniform(0.5, 1.6) * LEASE, victim.resume)
+            self._environment.after(dice.uniform(0.5, 1.6) * LEASE, victim.resume)
         return victim
 
     def _restart(self, dice):
-        self._ground.server.stop("immediate")
-        self._ground.pause(dice.choice((0, 0, 1.25 * LEASE)))
-        self._ground.server.start()
+        self._environment.server.stop("immediate")
+        self._environment.pause(dice.choice((0, 0, 1.25 * LEASE)))
+        self._environment.server.start()
         return True
 
     def _fail_over(self, dice):
         """The replica stops receiving once it is copied, so whatever is committed after that is lost."""
-        ground, server = self._ground, self._ground.server
+        environment, server = self._environment, self._environment.server
         data, replica = server.folder / "data", server.folder / "replica"
-        with ground.one_history:
-            ground.mark("replica fell behind")
-            self._run("pg_basebackup", "-d", ground.dsn, "-D", replica, "-c", "fast", "--no-sync", "--no-manifest")
-            ground.pause(dice.uniform(0.2, 1) * LEASE)
+        with environment.one_history:
+            environment.mark("replica fell behind")
+            self._run("pg_basebackup", "-d", environment.dsn, "-D", replica, "-c", "fast", "--no-sync", "--no-manifest")
+            environment.pause(dice.uniform(0.2, 1) * LEASE)
             server.stop("immediate")
             shutil.rmtree(data)
             replica.rename(data)
             (data / "standby.signal").touch()
             # For a moment it answers as a standby, as a real one does.
             server.start()
-            ground.mark("replica promoted")
+            environment.mark("replica promoted")
             self._run("pg_ctl", "promote", "--wait", "-D", data)
         return True
 
     def _run(self, program, *arguments):
-        server = self._ground.server
+        server = self._environment.server
         subprocess.run(
             [server.bindir / program, *arguments], check=True, capture_output=True, **server.process_options()
         )
 
     def _starve(self, dice):
         """Everyone has to connect again, and only a few can."""
-        with psycopg.connect(self._ground.dsn, autocommit=True) as conn:
+        with psycopg.connect(self._environment.dsn, autocommit=True) as conn:
             conn.execute(f"alter role {ROLE} connection limit {dice.choice((1, 2, 3, 5, 8))}")
             [(victims,)] = conn.execute(_TERMINATE_FLEET, [ROLE])
-            self._ground.pause(dice.uniform(0.5, 2) * LEASE)
+            self._environment.pause(dice.uniform(0.5, 2) * LEASE)
             conn.execute(f"alter role {ROLE} connection limit -1")
         return victims
 
     def _terminate(self, dice):
         """Those in the middle of a call or transaction go first."""
-        return self._ground.ask(_TERMINATE, dice.randrange(10**6), dice.choice((1, 2, 4, 8, 100)))[0][0]
+        return self._environment.ask(_TERMINATE, dice.randrange(10**6), dice.choice((1, 2, 4, 8, 100)))[0][0]
 
     def _stall(self, dice):
-        proxy = self._ground.proxy
+        proxy = self._environment.proxy
         if stalled := proxy.connections():
             proxy.stall()
-            self._ground.after(dice.uniform(0.1, 1.5) * LEASE, proxy.heal)
+            self._environment.after(dice.uniform(0.1, 1.5) * LEASE, proxy.heal)
             # Only once every deadline of a worker's has passed. A handler's own query has none.
-            self._ground.after(3 * LEASE, lambda: proxy.cut(only_stalled=True))
+            self._environment.after(3 * LEASE, lambda: proxy.cut(only_stalled=True))
         return stalled
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tests.faults.app import FUNCTION
-from tests.faults.ground import PATIENCE, StuckError
+from tests.faults.environment import PATIENCE, StuckError
 from tests.support.processes import DRYDOCK
 
 _STRIKES = {signal.SIGKILL: "SIGKILL of the executor", signal.SIGSTOP: "SIGSTOP of the executor"}
@@ -50,10 +50,10 @@ class Plan:
 
 
 class Operators:
-    def __init__(self, ground, seed):
-        self._ground, self._dice = ground, random.Random(f"{seed} operators")
+    def __init__(self, environment, seed):
+        self._environment, self._dice = environment, random.Random(f"{seed} operators")
         self._lengths = random.Random(f"{seed} freezes")
-        self._routes = itertools.cycle(ground.routes.values())
+        self._routes = itertools.cycle(environment.routes.values())
         self._labels = (f"v{number}" for number in itertools.count(1))
         self._last_run = 0
         self._stray = self._strike = None
@@ -80,11 +80,11 @@ class Operators:
 
     def _roll_out(self, plan):
         """Returns whether the executor was struck. A run may end first."""
-        ground = self._ground
-        with ground.one_history:
+        environment = self._environment
+        with environment.one_history:
             self._set_enabled(plan.enabled)
             self._note_values("rollout began")
-        self._stray = (ground.folder / "version").read_text().strip()
+        self._stray = (environment.folder / "version").read_text().strip()
         self._strike = plan.strike
         label, rescuers, answer = next(self._labels), plan.rescuers, []
         params = {"function": FUNCTION, "version": label, "deploy": f"sh deploy.sh {label}"}
@@ -100,7 +100,7 @@ class Operators:
             verbs = ["abort"] * len(rescuers) if run.status == "aborting" else rescuers
             if "retry" in answer:
                 for _ in verbs:
-                    ground.mark("retry asked", job=run.id)
+                    environment.mark("retry asked", job=run.id)
             said = self._attend(plan, [[verb, str(run.id), *answer] for verb in verbs])
             answer = self._settle_doubt(run.id) if "--in-doubt" in said else []
             rescuers = rescuers if self._strike else rescuers[-1:]
@@ -110,7 +110,7 @@ class Operators:
         """For good: a failover under way could still open the run again, or lose it."""
         if not (run := self._run()) or run.is_open:
             return False
-        with self._ground.one_history:
+        with self._environment.one_history:
             if not (run := self._run()) or run.is_open:
                 return False
             self._last_run = run.id
@@ -120,10 +120,10 @@ class Operators:
 
     def _attend(self, plan, commands):
         """Type these at once, and watch until each has ended or is frozen. Returns what they printed."""
-        started = [self._ground.start([*DRYDOCK, *words, "--yes"], next(self._routes)) for words in commands]
+        started = [self._environment.start([*DRYDOCK, *words, "--yes"], next(self._routes)) for words in commands]
         self.executors += started
         if len(commands) > 1:
-            self._ground.count_fault(_RACES[commands[-1][0]])
+            self._environment.count_fault(_RACES[commands[-1][0]])
         awake = list(started)
 
         def have_ended():
@@ -131,38 +131,38 @@ class Operators:
                 self._interfere(plan, run, awake)
             return all(process.poll() is not None for process in awake)
 
-        self._ground.wait_until(have_ended, "an executor to end")
+        self._environment.wait_until(have_ended, "an executor to end")
         return "".join(process.output for process in started)
 
     def _interfere(self, plan, run, awake):
         if self._stray and run.steps_done >= 3:
             # Just after the deprecation, so that there is old code behind the fence.
-            self._ground.start_stray(self._stray)
+            self._environment.start_stray(self._stray)
             self._stray = None
         victim = next(
             (each for each in awake if run.executor.endswith(f"(pid {each.pid})") and each.poll() is None), None
         )
         if self._strike and victim and run.steps_done >= plan.after_steps:
             victim.send_signal(self._strike)
-            self._ground.count_fault(_STRIKES[self._strike])
+            self._environment.count_fault(_STRIKES[self._strike])
             if self._strike == signal.SIGSTOP:
                 awake.remove(victim)
                 # Its lease is 4 s, so it mostly wakes while its successor is at work.
-                self._ground.after(self._lengths.uniform(4.5, 7), lambda: victim.send_signal(signal.SIGCONT))
+                self._environment.after(self._lengths.uniform(4.5, 7), lambda: victim.send_signal(signal.SIGCONT))
             self._strike = None
 
     def _settle_doubt(self, run_id):
         """As a person would: by looking whether the deploy went through."""
-        return ["--in-doubt", "done" if (self._ground.folder / f"deployed-{run_id}").exists() else "retry"]
+        return ["--in-doubt", "done" if (self._environment.folder / f"deployed-{run_id}").exists() else "retry"]
 
     def _run(self):
-        return next((Run(*row) for row in self._ground.ask(_LAST_RUN, self._last_run)), None)
+        return next((Run(*row) for row in self._environment.ask(_LAST_RUN, self._last_run)), None)
 
     def _set_enabled(self, enabled):
         query = (
             "select drydock.set_function_enabled(function_name, %s) from drydock.worker_functions where enabled <> %s"
         )
-        self._ground.ask(query, enabled, enabled)
+        self._environment.ask(query, enabled, enabled)
 
     def _note_values(self, name):
-        self._ground.mark(name, version=json.dumps(self._ground.ask(_VALUES)[0]))
+        self._environment.mark(name, version=json.dumps(self._environment.ask(_VALUES)[0]))

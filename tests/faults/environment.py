@@ -55,7 +55,7 @@ class CalledOffError(Exception):
     """Another thread has failed."""
 
 
-class Ground:
+class Environment:
     def __init__(self, folder):
         self.folder, self.record = folder, Record(folder / "record")
         self.called_off = threading.Event()
