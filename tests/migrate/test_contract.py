@@ -79,7 +79,7 @@ def test_a_worker_that_starts_while_the_file_runs_rolls_it_back(project, conn):
 
 
 def test_on_pgflow_nobody_can_tell_so_it_is_refused(project, conn):
-    conn.execute("drop schema drydock cascade; create schema pgflow")
+    conn.execute("drop schema drydock cascade; create schema pgflow; create table pgflow.workers (worker_id uuid)")
     with pytest.raises(ContractError, match="no telling"):
         contract(project, "versions=v1").up()
 

@@ -13,7 +13,7 @@ from drydock.engine.actions.base import Action, Checking
 from drydock.engine.language.values import Names, as_text
 from drydock.engine.steps.context import Context, Result, StepContext, StepFailure, Undone
 from drydock.engine.steps.events import Notice
-from drydock.migrate.applying.contract import holdouts, unknown_names
+from drydock.migrate.applying.contract import UnknownHoldoutsError, holdouts, unknown_names
 from drydock.migrate.applying.runner import Migrator
 from drydock.migrate.applying.session import Limits
 from drydock.migrate.applying.tenants import matching_schemas
@@ -126,7 +126,7 @@ class _Applying(_OnFolder):
         ctx.remember(newest=last, files=ctx.memo.get("files", {}) | intended, histories=histories)
         ctx.emit(Notice(str(migrators[0].contents)))
         for migrator in migrators:
-            migrator.limits, migrator.observer = self._limits(), _Relay(ctx)
+            migrator.limits, migrator.observer, migrator.target = self._limits(), _Relay(ctx), type(ctx.target)
             if migrator.schema:
                 ctx.emit(Notice(f"Schema {migrator.schema}"))
             self._bring_up(ctx, migrator, last)
@@ -219,7 +219,7 @@ class AwaitContract(_OnFolder, Checking):
         contracts = [each for each in pending if each.up.script.contracts]
         for each in contracts:
             self._refuse_hopeless(ctx, each)
-            if unknown := unknown_names(ctx.conn, each.up.script):
+            if unknown := unknown_names(ctx.conn, each.up.script, type(ctx.target)):
                 warnings.append(f"{each.file} names {listing(unknown)}, which no worker here has ever reported.")
         later = [e.file for e in pending if contracts and e.version > contracts[0].version and e not in contracts]
         if later:
@@ -242,7 +242,11 @@ class AwaitContract(_OnFolder, Checking):
         if not contracts:
             return Check(Verdict.NOT_APPLICABLE, "No contract file is pending.")
         files = listing(each.file for each in contracts)
-        if lines := tuple(dict.fromkeys(line for each in contracts for line in holdouts(ctx.conn, each.up.script))):
+        try:
+            found = [line for each in contracts for line in holdouts(ctx.conn, each.up.script, type(ctx.target))]
+        except UnknownHoldoutsError as error:
+            return Check(Verdict.UNKNOWN, error.message, (error.remedy,), final=True)
+        if lines := tuple(dict.fromkeys(found)):
             return Check(Verdict.FAIL, f"Workers or jobs still need what {files} removes.", lines[:20], len(lines))
         return Check(Verdict.PASS, f"Nothing needs what {files} removes.")
 
@@ -259,10 +263,10 @@ class AwaitContract(_OnFolder, Checking):
                 f"{migration.file} waits for version {self.keep} to be gone, which is the one being rolled out.",
                 "Name only the old versions there.",
             )
-        if QUEUE.installed(ctx.conn) is None and (reasons := holdouts(ctx.conn, script)):
-            raise InvalidInputError(
-                f"{migration.file} can never be applied here: {reasons[0]}.", "Nothing was changed."
-            )
+        try:
+            holdouts(ctx.conn, script, type(ctx.target))
+        except UnknownHoldoutsError as error:
+            raise InvalidInputError(error.message, f"Nothing was changed. {error.remedy}") from None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,7 +16,7 @@ from drydock.db.errors import DrydockError, InvalidInputError, is_connection_los
 from drydock.db.schema import OPS, QUEUE
 from drydock.db.settings import FOR_MIGRATIONS
 from drydock.migrate.applying.atomic import forget_prepared, run_script
-from drydock.migrate.applying.contract import refuse_unmarked_removal, require_contract, unknown_names
+from drydock.migrate.applying.contract import OwnTarget, refuse_unmarked_removal, require_contract, unknown_names
 from drydock.migrate.applying.session import Limits, Session, StatementError
 from drydock.migrate.applying.stepwise import REFUSED_IN_A_TRANSACTION, Stepwise
 from drydock.migrate.applying.tenants import flyway_values, narrowed_dsn
@@ -99,6 +99,7 @@ class Migrator:
     role: str | None = None
     values: Values = field(default_factory=Values.from_environment)
     """Of the placeholders."""
+    target: OwnTarget = None
     history: str = field(default="", init=False)
     """The series under which the ledger has it, once that was looked up."""
     done: list[Outcome] = field(default_factory=list, init=False)
@@ -238,12 +239,12 @@ class Migrator:
             self.observer.note(f"{script.file} has no statements")
         if script.contracts:
             with connect(self.dsn, purpose="migrate") as conn:
-                if unknown := unknown_names(conn, script):
+                if unknown := unknown_names(conn, script, self.target):
                     self.observer.note(
                         f"{script.file} names {listing(unknown)}, which no worker here has ever reported"
                     )
                 try:
-                    require_contract(conn, script)
+                    require_contract(conn, script, self.target)
                 except ContractError as error:
                     refusal = error.message
         return job.outcome(script.why_stepwise(), refusal=refusal)
@@ -277,9 +278,9 @@ class Migrator:
                     return False, None
                 if _progress(plan, job):
                     return False, "it stopped partway last time"
-                require_contract(session.conn, script)
+                require_contract(session.conn, script, self.target)
                 run_script(session, script)
-                require_contract(session.conn, script)
+                require_contract(session.conn, script, self.target)
                 job.store(ledger, None)
                 return True, None
 
@@ -298,11 +299,11 @@ class Migrator:
         ledger = self.ledger(session.conn)
         if not (plan := self._plan_if_due(job, ledger)):
             return False
-        require_contract(session.conn, script)
+        require_contract(session.conn, script, self.target)
 
         def store(progress: Progress | None) -> None:
             if progress is None:
-                require_contract(session.conn, script)
+                require_contract(session.conn, script, self.target)
             job.store(ledger, progress)
 
         self.observer.note(f"{script.file} runs step by step, as {why}")
