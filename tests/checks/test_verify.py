@@ -8,6 +8,7 @@ from drydock import engine
 from drydock.checks.verify import invariants_for, verify
 from drydock.db.connect import connect
 from drydock.engine.journal.session import Session
+from drydock.systems.native import NativeTarget
 from tests.support.runs import SqlWorker, Watcher, enqueue, set_enabled
 from tests.support.waiting import wait_until
 
@@ -92,9 +93,11 @@ def test_a_corruption_fires_its_check_and_no_other(busy, conn, findings, check, 
     assert words in str(found[check])
 
 
-def test_every_check_is_seen_to_fire():
+def test_every_check_is_seen_to_fire(conn):
     tested_apart = {"abandoned-run", "left-fence", "invalid-index", "vacuum", "sequences"}
-    assert {check for check, _, _ in CORRUPTIONS} | tested_apart == {each.name for each in invariants_for("native")}
+    assert {check for check, _, _ in CORRUPTIONS} | tested_apart == {
+        each.name for each in invariants_for(NativeTarget(conn))
+    }
 
 
 def test_what_an_operator_did_on_purpose_is_no_fault(busy, conn, findings):

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from drydock.checks.fleet.base import Fleet
     from drydock.checks.fleet.site import Shape
     from drydock.checks.rehearsal.invariants import Invariants
-    from drydock.checks.rehearsal.matrix import Stage
+    from drydock.checks.rehearsal.matrix import Rehearser
     from drydock.checks.rehearsal.model import Rehearsal
     from drydock.db.server import Server
 
@@ -34,19 +34,19 @@ def drydock_setup() -> Sequence[str | Path]:
 
 
 @pytest.fixture(scope="session")
-def drydock_stage(drydock_server: Server, drydock_setup: Sequence[str | Path]) -> Iterator[Stage]:
+def drydock_stage(drydock_server: Server, drydock_setup: Sequence[str | Path]) -> Iterator[Rehearser]:
     """The template database and the sample processes' parent. Override it for another target."""
     from pathlib import Path
 
     from drydock.checks.fleet.fork_server import open_fork_server
-    from drydock.checks.rehearsal.matrix import PRELOAD, Stage, read_setup
+    from drydock.checks.rehearsal.matrix import PRELOAD, Rehearser, read_setup
 
     with open_fork_server(PRELOAD) as fork_server:
-        yield Stage(drydock_server, fork_server, setup=read_setup([Path(file) for file in drydock_setup]))
+        yield Rehearser(drydock_server, fork_server, setup=read_setup([Path(file) for file in drydock_setup]))
 
 
 @pytest.fixture
-def drydock_dsn(drydock_stage: Stage) -> Iterator[str]:
+def drydock_dsn(drydock_stage: Rehearser) -> Iterator[str]:
     """The connection string of a fresh database with Drydock installed."""
     with drydock_stage.database() as dsn:
         yield dsn
@@ -61,7 +61,7 @@ def drydock_shape() -> Shape:
 
 
 @pytest.fixture
-def drydock_fleet(drydock_stage: Stage, drydock_dsn: str, drydock_shape: Shape) -> Iterator[Fleet]:
+def drydock_fleet(drydock_stage: Rehearser, drydock_dsn: str, drydock_shape: Shape) -> Iterator[Fleet]:
     """Supervised v1 workers of the function `emails`, with traffic, on `drydock_dsn`."""
     with drydock_stage.fleet_type(drydock_stage.fork_server, drydock_dsn, drydock_shape) as fleet:
         yield fleet
@@ -76,11 +76,11 @@ def drydock_invariants(drydock_fleet: Fleet) -> Invariants:
 
 
 @pytest.fixture
-def drydock_rehearse(drydock_stage: Stage, drydock_shape: Shape) -> Callable[..., Rehearsal]:
+def drydock_rehearse(drydock_stage: Rehearser, drydock_shape: Shape) -> Callable[..., Rehearsal]:
     """A function that rehearses a runbook as `drydock rehearse` does, and fails the test if a cell fails."""
     from drydock.checks.rehearsal.matrix import Extent
     from drydock.checks.rehearsal.report import describe_failures
-    from drydock.checks.rehearsal.scenario import script_for
+    from drydock.checks.rehearsal.scenario import scenario_for
     from drydock.engine.planning.loader import load_runbook
 
     def rehearse(
@@ -91,10 +91,10 @@ def drydock_rehearse(drydock_stage: Stage, drydock_shape: Shape) -> Callable[...
         cell: str | None = None,
         patience: float = Extent.patience,
     ) -> Rehearsal:
-        script = script_for(
+        scenario = scenario_for(
             load_runbook(runbook), params or {}, target=drydock_stage.fleet_type.target, sample=drydock_shape
         )
-        rehearsal = drydock_stage.rehearse(script, Extent(quick, cell, patience))
+        rehearsal = drydock_stage.rehearse(scenario, Extent(quick, cell, patience))
         if not rehearsal.ok:
             paragraphs = describe_failures(rehearsal, lambda failed: f"pass cell={failed.id!r}")
             steps = ["What happened in the first of them:", *rehearsal.failures[0].transcript]

@@ -2,8 +2,8 @@ import pytest
 
 from drydock.checks.fleet.fork_server import open_fork_server
 from drydock.checks.fleet.site import Shape
-from drydock.checks.rehearsal.matrix import PRELOAD, Extent, Stage
-from drydock.checks.rehearsal.scenario import script_for
+from drydock.checks.rehearsal.matrix import PRELOAD, Extent, Rehearser
+from drydock.checks.rehearsal.scenario import scenario_for
 from drydock.engine.planning.loader import load_runbook
 
 
@@ -14,14 +14,14 @@ def fork_server():
 
 
 @pytest.fixture(scope="session")
-def stage(server, fork_server):
-    return Stage(server, fork_server)
+def rehearser(server, fork_server):
+    return Rehearser(server, fork_server)
 
 
 @pytest.fixture
-def rehearse(stage):
+def rehearse(rehearser):
     def play(runbook, params=None, sample=None, **extent):
-        script = script_for(load_runbook(runbook), params or {}, sample=sample or Shape())
-        return stage.rehearse(script, Extent(**extent))
+        scenario = scenario_for(load_runbook(runbook), params or {}, sample=sample or Shape())
+        return rehearser.rehearse(scenario, Extent(**extent))
 
     return play

@@ -9,9 +9,11 @@ import pytest
 
 from drydock import engine
 from drydock.checks.demo import count_jobs
+from drydock.checks.fleet.base import Fleet
 from drydock.checks.fleet.site import Pace
 from drydock.processes.tree import is_running
 from drydock.systems.native.fleet import NativeFleet
+from tests.support.pgflow import migrations_folder
 from tests.support.runs import Watcher, write_runbook
 from tests.support.waiting import scalar, wait_until
 
@@ -37,6 +39,18 @@ def test_the_demo_counts_every_job_and_ignores_the_configured_database(cli, tmp_
     assert shown["enqueued"] == shown["completed"] == sum(shown["completed_by_version"].values()) > 100
     assert shown["completed_by_version"].keys() == {"v1", "v2"}
     assert shown["lost"] == shown["run_twice"] == shown["started_by_old_code_after_fence"] == 0
+
+
+def test_the_demo_runs_on_another_targets_fleet(cli):
+    shown = json.loads(cli("demo", "--target", "pgflow", "--migrations", migrations_folder(), "--json").stdout)
+    assert shown["ok"] and shown["cutoff"] == "drain" and shown["completed_by_version"].keys() == {"v1", "v2"}
+
+
+def test_any_fleet_can_keep_restarting_old_workers(fork_server, dsn):
+    with NativeFleet(fork_server, dsn) as fleet:
+        Fleet.keep_restarting_old_workers(fleet)
+        rollout(fleet, Watcher())
+        await_old_workers(fleet, 2)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=lambda number: number.name)
@@ -96,6 +110,6 @@ def test_the_counts_show_old_code_and_a_lost_job_among_real_worker_commands(fork
         pid = scalar(fleet.conn, "select pid from drydock.workers")
         assert psutil.Process(pid).cmdline()[3:5] == ["drydock", "worker"]
         outcome = rollout(fleet, Watcher(), runbook, lint=False)
-        fleet.tempt_old_code("emails")
+        fleet.offer_jobs_to_old_code("emails")
         counts = count_jobs(fleet, outcome.run_id)
     assert counts.lost == 1 and counts.started_by_old_code_after_fence > 0 and not counts.are_right

@@ -1,7 +1,7 @@
 import pytest
 
 from drydock.checks.rehearsal.judge import repeated_commands
-from drydock.checks.rehearsal.scenario import script_for
+from drydock.checks.rehearsal.scenario import scenario_for
 from drydock.db.errors import InvalidInputError
 from drydock.engine.planning.loader import load_runbook
 from tests.support.runs import write_runbook
@@ -78,14 +78,14 @@ def test_parameters_come_from_the_user_then_the_sample_then_the_default(tmp_path
         steps: [{approve: Go on}]
         """,
     )
-    script = script_for(load_runbook(runbook), {"ticket": "OPS-1"})
-    assert script.params == {
+    scenario = scenario_for(load_runbook(runbook), {"ticket": "OPS-1"})
+    assert scenario.params == {
         "ticket": "OPS-1", "source": "default", "sink": "default-2", "version": "v2", "rest": "1ms",
         "folder": str(tmp_path / "data"),
     }  # fmt: skip
-    assert (script.shape.functions, script.shape.old, script.shape.new) == (("billing",), "41", "v2")
+    assert (scenario.shape.functions, scenario.shape.old, scenario.shape.new) == (("billing",), "41", "v2")
     with pytest.raises(InvalidInputError, match="Add -p ticket="):
-        script_for(load_runbook(runbook), {})
+        scenario_for(load_runbook(runbook), {})
 
 
 def test_a_function_that_is_only_held_still_is_not_deployed(tmp_path):
@@ -99,6 +99,6 @@ def test_a_function_that_is_only_held_still_is_not_deployed(tmp_path):
           - retire: {function: billing, keep: v7}
         """,
     )
-    script = script_for(load_runbook(runbook), {})
-    assert script.shape.functions == ("billing", "reports")
-    assert script.parts["deploy"].ships == {"billing": "v7"}
+    scenario = scenario_for(load_runbook(runbook), {})
+    assert scenario.shape.functions == ("billing", "reports")
+    assert scenario.traits["deploy"].ships == {"billing": "v7"}

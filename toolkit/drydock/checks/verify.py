@@ -1,18 +1,16 @@
 """Reads a live database and says what is inconsistent. It changes nothing."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import psycopg
 
 from drydock.checks.invariants.common import COMMON
-from drydock.checks.invariants.model import Invariant, Severity
+from drydock.checks.invariants.model import Invariant, Severity, Violation
 from drydock.db.errors import is_connection_loss, translate
 from drydock.engine.journal.session import Session
-from drydock.systems.native.invariants import NATIVE
-from drydock.systems.pgflow.invariants import PGFLOW
+from drydock.targets.base import Target
 
-_BY_TARGET: dict[str, Sequence[Invariant]] = {"native": NATIVE, "pgflow": PGFLOW}
+NO_INVARIANTS = "queue-invariants"
 _STATEMENT_LIMIT = 60.0
 
 
@@ -33,12 +31,17 @@ class Finding:
         return "\n".join((self.message, *(f"  {row}" for row in self.rows), self.remedy))
 
 
-def invariants_for(target: str) -> list[Invariant]:
-    return [*_BY_TARGET.get(target, ()), *COMMON]
+def invariants_for(target: Target) -> list[Invariant]:
+    unchecked = Violation(
+        f"The target {target.name} supplies no invariants, so its jobs and workers were not checked.",
+        "Look at them with drydock status. To have them checked, give the target's class an invariants method.",
+    )
+    lacking = Invariant(NO_INVARIANTS, "The target checks its own queue.", lambda _: [unchecked], "unknown")
+    return [*(target.invariants() or [lacking]), *COMMON]
 
 
 def verify(session: Session) -> list[Finding]:
-    return [finding for invariant in invariants_for(session.target.name) for finding in _check(session, invariant)]
+    return [finding for invariant in invariants_for(session.target) for finding in _check(session, invariant)]
 
 
 def _check(session: Session, invariant: Invariant) -> list[Finding]:

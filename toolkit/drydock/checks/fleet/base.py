@@ -9,6 +9,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, suppress
+from datetime import datetime
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
@@ -27,7 +28,7 @@ Lane = tuple[str, str]
 """A function and a queue."""
 
 LIMIT = 90.0
-"""Seconds for anything that the fleet waits for. It bounds a failure and orders nothing."""
+"""Seconds for anything that the fleet waits for. Only a broken fleet gets that far."""
 _SHORTEST_TICK = 0.02
 
 
@@ -66,11 +67,11 @@ class Fleet(ABC):
 
     @abstractmethod
     def start_stray(self, function: str) -> None:
-        """Have old code try to get back in, as a late start or a platform's restart does. Return once it has tried."""
+        """Start an unsupervised worker of the old version, as a platform's restart does. Return once it has tried."""
 
     @abstractmethod
     def is_served(self, lane: Lane, version: str) -> bool:
-        """Whether a running worker of that version would be given a job. It paces a rehearsal, and never judges."""
+        """Whether a running worker of that version would be given a job. Only for timing, never for a verdict."""
 
     @abstractmethod
     def settle(self) -> None:
@@ -82,6 +83,20 @@ class Fleet(ABC):
 
     def stop_strays(self) -> None:  # noqa: B027
         """Ask the old workers that `start_stray` started to exit."""
+
+    def claims_before(self, moment: datetime) -> set[tuple[JobId, int]] | None:
+        """The job and number of each claim made before then, or None where the queue keeps no such times."""
+        return None
+
+    def keep_restarting_old_workers(self, every: float = 0.1) -> None:
+        """As a platform that nobody has told of the rollout does, until the fleet ends."""
+
+        def restart(stopping: threading.Event) -> None:
+            while not stopping.wait(every):
+                for function in self.shape.functions:
+                    self.start_stray(function)
+
+        self.cleanup.callback(self.in_background(restart))
 
     def __enter__(self) -> Self:
         self.cleanup.callback(lambda: self._conn.close() if self._conn else None)
@@ -115,7 +130,7 @@ class Fleet(ABC):
         return shlex.join(["sh", str(self.site.write_ship_script()), version or self.shape.new])
 
     def leave_work_waiting(self) -> None:
-        """So that there is something to lose behind a fence, however briefly it has been up."""
+        """Enqueue a job wherever no worker can claim, so that even a brief fence has a job that could be lost."""
         for lane in self.lanes if self._is_producing else ():
             if not (self.is_served(lane, self.shape.old) or self.is_served(lane, self.site.deployed(lane[0]))):
                 self.enqueue(lane, {})
@@ -138,8 +153,8 @@ class Fleet(ABC):
             hold.unlink()
         self.wait_until(lambda: not any(self.record.is_running(job) for _, job in released), "held jobs to finish")
 
-    def tempt_old_code(self, function: str) -> None:
-        """If old code of the function can claim at all, return only once it has."""
+    def offer_jobs_to_old_code(self, function: str) -> None:
+        """Enqueue jobs until the function's old version has claimed one, or cannot claim."""
         since = len(self.record.entries())
 
         def has_claimed_or_cannot() -> bool:

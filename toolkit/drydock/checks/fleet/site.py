@@ -1,6 +1,7 @@
 """What a fleet consists of, and the files that its processes share."""
 
 import hashlib
+import os
 import shlex
 import time
 from collections.abc import Callable
@@ -8,10 +9,19 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from psycopg.conninfo import conninfo_to_dict
+
 from drydock.checks.fleet.record import JobId, Record
 from drydock.targets.model import SampleData
 
 _HOLD_POLL = 0.01
+_LIBPQ_VARIABLES = {
+    "host": "PGHOST",
+    "port": "PGPORT",
+    "user": "PGUSER",
+    "password": "PGPASSWORD",
+    "dbname": "PGDATABASE",
+}
 
 
 @dataclass(frozen=True)
@@ -100,3 +110,10 @@ class Site:
 
     def _release_file(self, function: str) -> Path:
         return self.folder / f"release-{hashlib.sha256(function.encode()).hexdigest()[:16]}"
+
+
+def point_environment_at(dsn: str) -> None:
+    """A user's own code must find the throwaway database, however it looks for one."""
+    settings = conninfo_to_dict(dsn)
+    os.environ.update({variable: str(settings[key]) for key, variable in _LIBPQ_VARIABLES.items() if key in settings})
+    os.environ.update(DRYDOCK_DSN=dsn, DATABASE_URL=dsn)

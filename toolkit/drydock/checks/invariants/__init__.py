@@ -1,1 +1,1 @@
-"""What must be true of a healthy database: for every target, and for each."""
+"""What must be true of a healthy database: what an invariant is, and those that every target has."""

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from drydock.checks.invariants.model import Invariant, Violation, rows_of
 from drydock.checks.invariants.sequences import sequences_left_behind
-from drydock.db.schema import OPS, QUEUE
 from drydock.durations import format_duration
 from drydock.engine.journal.reading import Run
 from drydock.engine.journal.session import Session
@@ -36,8 +35,7 @@ def _left_fences(session: Session) -> Iterator[Violation]:
 
 
 def _drift(session: Session) -> Iterator[Violation]:
-    schemas = [schema for schema in (OPS, QUEUE) if schema.installed(session.conn)]
-    for drift in find_drift(session.conn, schemas):
+    for drift in find_drift(session.conn, session.target.schemas):
         yield Violation(sentence(str(drift)), drift.remedy)
 
 

@@ -10,16 +10,16 @@ from drydock.checks.fleet.base import Fleet
 from drydock.checks.rehearsal.executor import Answer, CommandDue, InDoubt, Question
 from drydock.checks.rehearsal.judge import DEPLOY_BEGAN, GOING_BACK
 from drydock.checks.rehearsal.model import Cell, Moment, Point
-from drydock.checks.rehearsal.scenario import Script
+from drydock.checks.rehearsal.scenario import Scenario
 from drydock.engine.actions.base import Role
 from drydock.engine.steps import events
 from drydock.targets.model import Verdict
 
 
 class Adversary:
-    def __init__(self, fleet: Fleet, script: Script, cell: Cell, patience: float, hopeless: str | None) -> None:
+    def __init__(self, fleet: Fleet, scenario: Scenario, cell: Cell, patience: float, hopeless: str | None) -> None:
         """`hopeless` is a step whose wait is known never to end from this starting state."""
-        self._fleet, self._script, self._cell = fleet, script, cell
+        self._fleet, self._scenario, self._cell = fleet, scenario, cell
         self._patience, self._hopeless = patience, hopeless
         self.transcript: list[str] = []
         self.reached: set[Point] = set()
@@ -62,19 +62,19 @@ class Adversary:
 
     def follow_up(self) -> None:
         """After a step: an old worker starts at the worst moments, and old code claims if anything lets it."""
-        part, self._ended = self._script.parts.get(self._ended or ""), None
-        if part and part.role is Role.DEPRECATE:
-            self._start_strays(part.functions or self._fleet.shape.functions)
-        elif part and part.lifts:
+        traits, self._ended = self._scenario.traits.get(self._ended or ""), None
+        if traits and traits.role is Role.DEPRECATE:
+            self._start_strays(traits.functions or self._fleet.shape.functions)
+        elif traits and traits.lifts:
             self._start_strays(tuple(self._deployed))
-        self._tempt_old_code()
+        self._offer_jobs_to_old_code()
 
     def last_word(self) -> None:
         """Once the run has ended."""
         self.follow_up()
         if self.is_aborting or not self._has_strayed_since_deploy:
             self._start_strays(tuple(self._deployed))
-            self._tempt_old_code()
+            self._offer_jobs_to_old_code()
 
     def _reach(self, step_id: str, moment: Moment) -> Answer:
         if self.is_aborting:
@@ -95,7 +95,7 @@ class Adversary:
         self.transcript.append(f"[{event.step_id}] {event.description}")
 
     def _while_waiting(self, event: events.StepProgress) -> Answer:
-        part, now = self._script.parts[event.step_id], time.monotonic()
+        traits, now = self._scenario.traits[event.step_id], time.monotonic()
         if self._waiting_at != event.step_id:
             self._waiting_at = event.step_id
             self.transcript.append(f"[{event.step_id}] waits: {event.check.summary}")
@@ -105,21 +105,21 @@ class Adversary:
         if event.check.summary != self._last_news[0]:
             self._last_news = event.check.summary, now
         # This look began after every worker that is due had started, so no later one can find more.
-        is_in_vain = part.role is Role.CONFIRM and event.check.verdict is Verdict.FAIL
+        is_in_vain = traits.role is Role.CONFIRM and event.check.verdict is Verdict.FAIL
         if is_in_vain or event.step_id == self._hopeless or now - self._last_news[1] > self._patience:
             self.stalled_at = event.step_id
             return "give up"
         return None
 
     def give_what_is_awaited(self) -> None:
-        part = self._script.parts[self._step]
-        if part.role is Role.DRAIN:
-            self._fleet.release_jobs(part.functions, part.queues)
+        traits = self._scenario.traits[self._step]
+        if traits.role is Role.DRAIN:
+            self._fleet.release_jobs(traits.functions, traits.queues)
             return
-        if part.role is not Role.CONFIRM:
+        if traits.role is not Role.CONFIRM:
             # It may be a drain written in SQL, or a wait for the last old process to go.
             self._fleet.release_jobs()
-            if self._deployed and not self._script.versions_overlap:
+            if self._deployed and not self._scenario.versions_overlap:
                 self._fleet.stop_strays()
         self._fleet.settle()
 
@@ -127,7 +127,7 @@ class Adversary:
         if due.purpose == "probe":
             return "true" if self.commands[due.step_id, "command"] else "false"
         self.commands[due.step_id, due.purpose] += 1
-        ships = self._script.parts[due.step_id].ships
+        ships = self._scenario.traits[due.step_id].ships
         for function, new in ships.items():
             version = new if due.purpose == "command" else self._fleet.shape.old
             if due.purpose == "command":
@@ -135,9 +135,9 @@ class Adversary:
                 self._deployed.add(function)
             self._fleet.site.deploy(function, version)
             self.transcript.append(f"* The stand-in deploys {version} of {function}.")
-        if ships and self._script.versions_overlap and not self.is_aborting:
+        if ships and self._scenario.versions_overlap and not self.is_aborting:
             self._fleet.settle()
-        self._tempt_old_code()
+        self._offer_jobs_to_old_code()
         return "true"
 
     def _start_strays(self, functions: tuple[str, ...]) -> None:
@@ -146,7 +146,7 @@ class Adversary:
             self._has_strayed_since_deploy |= function in self._deployed
             self.transcript.append(f"* A {self._fleet.shape.old} worker of {function} starts.")
 
-    def _tempt_old_code(self) -> None:
-        if not (self.is_aborting or self._script.versions_overlap):
+    def _offer_jobs_to_old_code(self) -> None:
+        if not (self.is_aborting or self._scenario.versions_overlap):
             for function in self._deployed:
-                self._fleet.tempt_old_code(function)
+                self._fleet.offer_jobs_to_old_code(function)

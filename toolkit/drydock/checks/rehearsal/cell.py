@@ -10,7 +10,7 @@ from drydock.checks.rehearsal import judge
 from drydock.checks.rehearsal.adversary import Adversary
 from drydock.checks.rehearsal.executor import Refusal, Verb, execute
 from drydock.checks.rehearsal.model import Cell, CellResult, Problem, Status
-from drydock.checks.rehearsal.scenario import Part, Script
+from drydock.checks.rehearsal.scenario import Scenario, StepTraits
 from drydock.db.errors import DrydockError, translated_errors
 from drydock.engine.actions.base import Role
 from drydock.engine.execution.outcome import Failure, Outcome
@@ -28,7 +28,7 @@ Ending = Outcome | Refusal | None
 
 @dataclass(frozen=True)
 class Assignment:
-    script: Script
+    scenario: Scenario
     cell: Cell
     fleet_type: type[Fleet]
     dsn: str
@@ -38,12 +38,12 @@ class Assignment:
 
 
 def play_cell(fork_server: ForkServer, assignment: Assignment) -> None:
-    script, began = assignment.script, time.monotonic()
+    scenario, began = assignment.scenario, time.monotonic()
     try:
         with (
             translated_errors(),
-            assignment.fleet_type(fork_server, assignment.dsn, script.shape) as fleet,
-            Session(assignment.dsn, script.target) as session,
+            assignment.fleet_type(fork_server, assignment.dsn, scenario.shape) as fleet,
+            Session(assignment.dsn, scenario.target) as session,
         ):
             result = _Play(assignment, fleet, session).result(began)
     except DrydockError as error:
@@ -54,10 +54,10 @@ def play_cell(fork_server: ForkServer, assignment: Assignment) -> None:
 
 class _Play:
     def __init__(self, assignment: Assignment, fleet: Fleet, session: Session) -> None:
-        self._script, self._cell, self._clean = assignment.script, assignment.cell, assignment.clean
+        self._scenario, self._cell, self._clean = assignment.scenario, assignment.cell, assignment.clean
         self._fleet, self._session = fleet, session
         hopeless = self._clean.stalled_at if self._clean else None
-        self._adversary = Adversary(fleet, self._script, self._cell, assignment.patience, hopeless)
+        self._adversary = Adversary(fleet, self._scenario, self._cell, assignment.patience, hopeless)
         self._problems: list[Problem] = []
         self._status: Status = "passed"
         self._note = ""
@@ -130,19 +130,21 @@ class _Play:
 
     def _note_stop(self, failure: Failure, before: judge.State) -> None:
         self._status, self._note = "stopped", f"The run stopped at step {failure.step_id}. {failure.message}"
-        parts = list(self._script.parts.values())
-        here, *later = parts[list(self._script.parts).index(failure.step_id) :] if failure.step_id else [Part(None)]
+        traits = list(self._scenario.traits.values())
+        here, *later = (
+            traits[list(self._scenario.traits).index(failure.step_id) :] if failure.step_id else [StepTraits(None)]
+        )
         hint, still = "\n".join(failure.details[:5]), []
         if here.role is Role.CONFIRM:
             still = list(
                 judge.changed_state(self._session, judge.fences(before), f"at step {failure.step_id} is still")
             )
-        if still and not any(part.lifts for part in later):
+        if still and not any(step.lifts for step in later):
             # A missing restore shows here first, and the abort that follows would hide it.
             self._problems += still
         elif still:
             hint = "A supervisor starts no worker behind the fence. Restore first, then confirm."
-        elif here.role is Role.CONFIRM and not any(part.ships for part in parts):
+        elif here.role is Role.CONFIRM and not any(step.ships for step in traits):
             hint = "Only a deploy step switches the sample workers' version, and this runbook has none."
         elif here.role is not Role.CONFIRM and self._adversary.stalled_at:
             hint = f"{hint}\nGive it the data that it waits for with --setup, or more time with --patience.".strip()
@@ -154,7 +156,7 @@ class _Play:
     def _execute(self, verb: Verb) -> Ending:
         fleet = self._fleet
         self._adversary.transcript.append(f"$ drydock {verb}")
-        executor = fleet.fork_server.start(fleet.site.group, execute, verb, self._script, fleet.dsn)
+        executor = fleet.fork_server.start(fleet.site.group, execute, verb, self._scenario, fleet.dsn)
         try:
             while not isinstance(message := executor.channel.recv(), Outcome | Refusal):
                 executor.channel.send(self._adversary.answer(message))
@@ -170,14 +172,16 @@ class _Play:
         return ending
 
     def _judge(self, before: judge.State, ending: Ending) -> None:
-        script, session = self._script, self._session
-        found = [] if script.versions_overlap else list(judge.old_code(self._fleet))
+        scenario, session = self._scenario, self._session
+        found = [] if scenario.versions_overlap else list(judge.old_code(self._fleet))
         if isinstance(ending, Outcome) and ending.status == "succeeded":
-            found += judge.changed_state(session, {} if script.leaves_changes else judge.fences(before))
+            found += judge.changed_state(session, {} if scenario.leaves_changes else judge.fences(before))
         else:
             found += judge.changed_state(session, self._owed(before, ending), "after the abort is")
-        found += judge.lost_jobs(self._fleet, may_cancel=script.leaves_changes)
-        found += judge.repeated_commands(self._adversary.commands, {i: p.repeatable for i, p in script.parts.items()})
+        found += judge.lost_jobs(self._fleet, may_cancel=scenario.leaves_changes)
+        found += judge.repeated_commands(
+            self._adversary.commands, {i: p.repeatable for i, p in scenario.traits.items()}
+        )
         self._problems = [*found, *self._problems]
         # It would only repeat that the run is still open.
         if not any(problem.rule == "unfinished" for problem in self._problems):

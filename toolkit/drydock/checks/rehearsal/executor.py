@@ -8,7 +8,8 @@ from multiprocessing.connection import Connection
 from typing import Literal
 
 from drydock.checks.fleet.fork_server import ForkServer
-from drydock.checks.rehearsal.scenario import Script
+from drydock.checks.fleet.site import point_environment_at
+from drydock.checks.rehearsal.scenario import Scenario
 from drydock.db.errors import DrydockError
 from drydock.engine import api
 from drydock.engine.execution.outcome import Outcome
@@ -16,7 +17,6 @@ from drydock.engine.language.shell_text import Command
 from drydock.engine.steps import events
 from drydock.engine.steps.context import Options, StepFailure
 from drydock.engine.steps.operator import DoubtAnswer, Operator
-from drydock.systems.native.sample_app import point_environment_at
 
 Verb = Literal["run", "resume", "abort"]
 Answer = Literal["die", "give up", "done", "retry", "true", "false"] | None
@@ -72,15 +72,21 @@ class _Puppet(Operator):
         return Command.literal("true" if self.ask(CommandDue(step_id, purpose)) == "true" else "false")
 
 
-def execute(fork_server: ForkServer, verb: Verb, script: Script, dsn: str) -> None:
+def execute(fork_server: ForkServer, verb: Verb, scenario: Scenario, dsn: str) -> None:
     """Its last message is an Outcome or a Refusal."""
     point_environment_at(dsn)
-    os.environ.update({variable: f"stand-in-secret-{number}" for number, variable in enumerate(script.secrets)})
+    os.environ.update({variable: f"stand-in-secret-{number}" for number, variable in enumerate(scenario.secrets)})
     operator = _Puppet(yes=True, channel=fork_server.parent)
     options = Options("rehearsal", _LEASE, _POLL_INTERVAL, operator.stand_in)
     work: dict[Verb, Callable[[], Outcome]] = {
         "run": lambda: api.run(
-            script.origin, script.params, operator=operator, dsn=dsn, target=script.target, options=options, lint=False
+            scenario.origin,
+            scenario.params,
+            operator=operator,
+            dsn=dsn,
+            target=scenario.target,
+            options=options,
+            lint=False,
         ),
         "resume": lambda: api.resume(operator=operator, dsn=dsn, options=options),
         "abort": lambda: api.abort(operator=operator, dsn=dsn, options=options),

@@ -30,7 +30,7 @@ class Invariants:
         for function in fleet.shape.functions if ran else ():
             fleet.start_stray(function)
             if not (aborted_at or versions_overlap):
-                fleet.tempt_old_code(function)
+                fleet.offer_jobs_to_old_code(function)
         fleet.settle()
         with Session(fleet.dsn, fleet.target) as session:
             return [

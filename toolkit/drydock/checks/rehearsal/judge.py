@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from drydock.checks.fleet.base import Fleet
 from drydock.checks.fleet.record import Entry
 from drydock.checks.rehearsal.model import Problem
-from drydock.checks.verify import verify
+from drydock.checks.verify import NO_INVARIANTS, verify
 from drydock.engine.journal.session import Session
 from drydock.targets.model import Feature, Setting, Value
 from drydock.wording import count, listing, sentence
@@ -106,5 +106,6 @@ def repeated_commands(runs: Mapping[tuple[str, str], int], repeatable: Mapping[s
 
 def inconsistencies(session: Session) -> Iterator[Problem]:
     for finding in verify(session):
-        if finding.fails:
+        # A rehearsal has the handlers' record to go by, so it needs no invariants of the target's.
+        if finding.fails and finding.check != NO_INVARIANTS:
             yield Problem("verify", f"drydock verify fails afterwards: {finding.message}", "\n".join(finding.rows))

@@ -13,9 +13,10 @@ from pathlib import Path
 
 from drydock.checks.fleet.base import find_fleet
 from drydock.checks.fleet.fork_server import ForkServer
+from drydock.checks.fleet.site import point_environment_at
 from drydock.checks.rehearsal.cell import Assignment, play_cell
 from drydock.checks.rehearsal.model import Cell, CellResult, Moment, Problem, Recovery, Rehearsal
-from drydock.checks.rehearsal.scenario import Script
+from drydock.checks.rehearsal.scenario import Scenario
 from drydock.db.errors import InvalidInputError, translated_errors
 from drydock.db.server import Server
 from drydock.migrate.applying.session import Limits, Session, StatementError
@@ -23,7 +24,6 @@ from drydock.migrate.observer import Observer
 from drydock.migrate.reading.folder import read_source
 from drydock.migrate.reading.lexer import Statement, split
 from drydock.queue.loading import load_app
-from drydock.systems.native.sample_app import point_environment_at
 from drydock.targets.registry import DEFAULT_TARGET
 from drydock.wording import suggest
 
@@ -51,20 +51,22 @@ def read_setup(files: Sequence[Path]) -> list[Statement]:
     return [piece for source in sources for piece in split(source.file, source.text) if isinstance(piece, Statement)]
 
 
-def all_cells(script: Script) -> list[Cell]:
-    starts = find_fleet(script.target).starts
-    faults = itertools.product(script.parts, typing.get_args(Moment), typing.get_args(Recovery), starts)
+def all_cells(scenario: Scenario) -> list[Cell]:
+    starts = find_fleet(scenario.target).starts
+    faults = itertools.product(scenario.traits, typing.get_args(Moment), typing.get_args(Recovery), starts)
     return [*map(Cell, starts), *(Cell(start, step, moment, then) for step, moment, then, start in faults)]
 
 
-def find_cell(script: Script, cell_id: str) -> Cell:
-    cells = {cell.id: cell for cell in all_cells(script)}
+def find_cell(scenario: Scenario, cell_id: str) -> Cell:
+    cells = {cell.id: cell for cell in all_cells(scenario)}
     if cell_id not in cells:
-        raise InvalidInputError(f"{script.name} has no cell {cell_id}.", suggest(cell_id, cells, "cell"))
+        raise InvalidInputError(f"{scenario.name} has no cell {cell_id}.", suggest(cell_id, cells, "cell"))
     return cells[cell_id]
 
 
-class Stage:
+class Rehearser:
+    """Holds a target's template database, and rehearses scenarios on copies of it."""
+
     def __init__(
         self,
         server: Server,
@@ -81,10 +83,10 @@ class Stage:
             self.fleet_type.install(dsn, migrations)
             _run_setup(dsn, setup)
 
-    def rehearse(self, script: Script, extent: Extent, progress: Progress = lambda *_: None) -> Rehearsal:
-        if script.shape.app:
-            self._try_app(script.shape.app)
-        return _Matrix(self, script, extent, progress).play()
+    def rehearse(self, scenario: Scenario, extent: Extent, progress: Progress = lambda *_: None) -> Rehearsal:
+        if scenario.shape.app:
+            self._try_app(scenario.shape.app)
+        return _Matrix(self, scenario, extent, progress).play()
 
     @contextmanager
     def database(self) -> Iterator[str]:
@@ -95,9 +97,9 @@ class Stage:
         finally:
             self.server.drop_database(name)
 
-    def play(self, group: str, script: Script, cell: Cell, patience: float, clean: CellResult | None) -> CellResult:
+    def play(self, group: str, scenario: Scenario, cell: Cell, patience: float, clean: CellResult | None) -> CellResult:
         with self.database() as dsn:
-            assignment = Assignment(script, cell, self.fleet_type, dsn, patience, clean)
+            assignment = Assignment(scenario, cell, self.fleet_type, dsn, patience, clean)
             process = self.fork_server.start(group, play_cell, assignment)
             try:
                 result: CellResult = process.channel.recv()
@@ -136,15 +138,15 @@ def _run_setup(dsn: str, statements: Sequence[Statement]) -> None:
 class _Matrix:
     """The uninterrupted runs come first: they show which points a run comes to, and whether going on is worth it."""
 
-    def __init__(self, stage: Stage, script: Script, extent: Extent, progress: Progress) -> None:
-        self._stage, self._script, self._extent, self._progress = stage, script, extent, progress
+    def __init__(self, rehearser: Rehearser, scenario: Scenario, extent: Extent, progress: Progress) -> None:
+        self._rehearser, self._scenario, self._extent, self._progress = rehearser, scenario, extent, progress
         self._results: dict[Cell, CellResult] = {}
-        self._cells = all_cells(script)
+        self._cells = all_cells(scenario)
         self._began = time.monotonic()
 
     def play(self) -> Rehearsal:
         if self._extent.cell:
-            chosen = find_cell(self._script, self._extent.cell)
+            chosen = find_cell(self._scenario, self._extent.cell)
             self._cells = [chosen]
             self._play([Cell(chosen.start)] if chosen.step and chosen.start != "enabled" else [])
             self._play([chosen])
@@ -177,7 +179,7 @@ class _Matrix:
 
     def _sample(self, clean: list[Cell]) -> list[Cell]:
         """One cell for each starting state, among them the most awkward of all: inside the deploy."""
-        deploys = [step for step, part in self._script.parts.items() if part.ships]
+        deploys = [step for step, traits in self._scenario.traits.items() if traits.ships]
         choices: list[tuple[float, Moment, Recovery]] = [
             (0.5, "inside", "resume"),
             (0.7, "after", "abort"),
@@ -185,7 +187,7 @@ class _Matrix:
         ]
         sample = []
         for cell, (place, moment, then) in zip(clean, choices, strict=False):
-            if steps := [step for step in self._script.parts if (step, moment) in self._results[cell].reached]:
+            if steps := [step for step in self._scenario.traits if (step, moment) in self._results[cell].reached]:
                 step = (
                     deploys[0]
                     if then == "resume" and deploys and deploys[0] in steps
@@ -201,7 +203,7 @@ class _Matrix:
             if sum(result.status == "failed" for result in list(self._results.values())) >= _MOST_FAILURES:
                 return CellResult(cell, "not run", note=f"{_MOST_FAILURES} cells had failed already.")
             clean = self._results.get(Cell(cell.start))
-            return self._stage.play(group, self._script, cell, self._extent.patience, clean)
+            return self._rehearser.play(group, self._scenario, cell, self._extent.patience, clean)
 
         with ThreadPoolExecutor(self._extent.at_once) as pool:
             try:
@@ -211,12 +213,14 @@ class _Matrix:
                     self._progress(self._so_far(), len(self._cells))
             finally:
                 pool.shutdown(wait=False, cancel_futures=True)
-                self._stage.fork_server.end(group)
+                self._rehearser.fork_server.end(group)
 
     def _pass_over(self, cells: Sequence[Cell], why: str) -> None:
         self._results |= {cell: CellResult(cell, "not run", note=why) for cell in cells}
 
     def _so_far(self) -> Rehearsal:
         results = tuple(self._results[cell] for cell in self._cells if cell in self._results)
-        script = self._script
-        return Rehearsal(script.name, script.params, tuple(script.parts), results, time.monotonic() - self._began)
+        scenario = self._scenario
+        return Rehearsal(
+            scenario.name, scenario.params, tuple(scenario.traits), results, time.monotonic() - self._began
+        )

@@ -31,7 +31,7 @@ def as_cases(rehearsal: Rehearsal, replay: Replay) -> list[Case]:
 
 def as_data(rehearsal: Rehearsal, replay: Replay) -> dict[str, object]:
     def cell(result: CellResult) -> dict[str, object]:
-        facts = {name: getattr(result, name) for name in ("status", "problems", "note", "jobs")}
+        facts = {"status": result.status, "problems": result.problems, "note": result.note, "jobs": result.jobs}
         failure = {"replay": replay(result.cell), "transcript": result.transcript} if result.problems else {}
         return {"id": result.cell.id, **vars(result.cell), **facts, "seconds": round(result.seconds, 3), **failure}
 

@@ -1,4 +1,4 @@
-"""Reads from a runbook what a rehearsal needs: parameters, the fleet's shape, and the part that each step plays."""
+"""Reads from a runbook what a rehearsal needs: parameters, the fleet's shape, and the traits of each step."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -23,7 +23,7 @@ _NAMES_THE_OLD_VERSION = re.compile("(^|_)(old|from|current)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Part:
+class StepTraits:
     """What the fleet must know of a step."""
 
     role: Role | None
@@ -37,7 +37,7 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Script:
+class Scenario:
     name: str
     origin: str
     target: str
@@ -45,23 +45,23 @@ class Script:
     secrets: tuple[str, ...]
     """Environment variables."""
     shape: Shape
-    parts: dict[str, Part]
+    traits: dict[str, StepTraits]
     versions_overlap: bool
     leaves_changes: bool
 
 
-def script_for(runbook: Runbook, given: Given, *, target: str = DEFAULT_TARGET, sample: Shape = _SAMPLE) -> Script:
+def scenario_for(runbook: Runbook, given: Given, *, target: str = DEFAULT_TARGET, sample: Shape = _SAMPLE) -> Scenario:
     """`sample` gives parameters their values. The fleet also gets whatever the runbook's actions name."""
     target_type = find_target(target)
     params = _sample_params(runbook, given, target_type, sample)
     plan = run_inputs.plan_for(runbook, params, target_type)
     steps = [step for step in plan.steps if not step.ruled_out]
     shape = _shape(plan, steps, sample)
-    parts = {step.id: _part(step, steps, shape) for step in plan.steps}
+    traits = {step.id: _traits(step, steps, shape) for step in plan.steps}
     books = list(_with_included(runbook))
     secrets = tuple(param.env for book in books for param in book.params.values() if param.type == "secret")
     overlap, leaves = any(book.versions_overlap for book in books), any(book.leaves_changes for book in books)
-    return Script(runbook.name, runbook.origin, target, params, secrets, shape, parts, overlap, leaves)
+    return Scenario(runbook.name, runbook.origin, target, params, secrets, shape, traits, overlap, leaves)
 
 
 def _with_included(runbook: Runbook) -> Iterator[Runbook]:
@@ -156,9 +156,9 @@ def _kept_label(action: Action | None) -> str | None:
     return action.labels().new if action else None
 
 
-def _part(step: PlannedStep, steps: list[PlannedStep], shape: Shape) -> Part:
+def _traits(step: PlannedStep, steps: list[PlannedStep], shape: Shape) -> StepTraits:
     role, action = step.action_type.role, None if step.ruled_out else step.action
-    return Part(
+    return StepTraits(
         role,
         _named([action], function_subject("")),
         _named([action], queue_subject("")),

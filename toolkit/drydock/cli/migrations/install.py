@@ -11,7 +11,7 @@ from drydock.cli.parsing import each_once
 from drydock.cli.views.migrating import Deadline, LockTimeout, View, limits_from
 from drydock.db.connect import connect
 from drydock.db.errors import InvalidInputError
-from drydock.db.schema import OPS, QUEUE
+from drydock.db.schema import OPS
 from drydock.migrate import install as installer
 from drydock.targets.registry import DEFAULT_TARGET, find_target
 
@@ -25,7 +25,7 @@ _DONE = {
 
 
 def install(
-    target: TargetName = "native",
+    target: TargetName = DEFAULT_TARGET,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and change nothing.")] = False,
     repair: Annotated[
         bool, typer.Option("--repair", help="Put back functions, views and triggers that have drifted.")
@@ -42,10 +42,10 @@ def install(
 ) -> None:
     """Install or upgrade Drydock's schemas, in one transaction. Safe to repeat, and to run under live workers.
 
-    With --target pgflow, only the journal's schema is installed.
+    For a queue system that is not Drydock's own, only the journal's schema is installed.
     """
     target_type = find_target(target.lower())
-    schemas = (OPS, QUEUE) if target_type.name == DEFAULT_TARGET else (OPS,)
+    schemas = target_type.schemas
     if as_sql:
         exported = installer.export_sql(schemas, _versions(since))
         print_json({"sql": exported}) if json else print(exported, end="")
@@ -53,7 +53,7 @@ def install(
     if since:
         raise InvalidInputError("--since goes with --sql.", "An installation finds the versions by itself.")
     limits = limits_from(lock_timeout, deadline)
-    if QUEUE not in schemas:
+    if schemas == (OPS,):  # The queue's own schema is not ours to install, so it must be there.
         with connect(dsn, purpose="install") as conn:
             target_type(conn).require_installed()
     if dry_run:

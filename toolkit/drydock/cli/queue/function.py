@@ -11,6 +11,7 @@ from drydock.engine.journal.manual_change import ManualChange, change_setting
 from drydock.engine.journal.session import Session
 from drydock.engine.language.values import to_name
 from drydock.targets.model import Setting
+from drydock.targets.registry import DEFAULT_TARGET
 from drydock.wording import sentence
 
 app = typer.Typer(no_args_is_help=True, help="Enable or disable a worker function.")
@@ -23,7 +24,7 @@ Reason = Annotated[str, typer.Option(metavar="TEXT", help="Shown by status, besi
 def enable(
     name: Name,
     reason: Reason = "",
-    target: TargetName = "native",
+    target: TargetName = DEFAULT_TARGET,
     as_json: Json = False,
     dsn: Dsn = None,
     env: Env = None,
@@ -36,7 +37,7 @@ def enable(
 def disable(
     name: Name,
     reason: Reason = "",
-    target: TargetName = "native",
+    target: TargetName = DEFAULT_TARGET,
     as_json: Json = False,
     dsn: Dsn = None,
     env: Env = None,

@@ -21,6 +21,7 @@ from drydock.engine.language.values import to_choice, to_name
 from drydock.queue.client import Client
 from drydock.queue.client.controls import Access, QueueSummary, Settings
 from drydock.targets.model import Setting
+from drydock.targets.registry import DEFAULT_TARGET
 from drydock.wording import count, suggest
 
 app = typer.Typer(no_args_is_help=True, help="List, pause and resume queues, and change their shared settings.")
@@ -50,7 +51,7 @@ def pause(
     name: Name,
     reason: Reason = None,
     new: Annotated[bool, typer.Option("--new", help="Pause it although it has no job or worker yet.")] = False,
-    target: TargetName = "native",
+    target: TargetName = DEFAULT_TARGET,
     as_json: Json = False,
     dsn: Dsn = None,
     env: Env = None,
@@ -68,7 +69,7 @@ def pause(
 def resume(
     name: Name,
     reason: Reason = None,
-    target: TargetName = "native",
+    target: TargetName = DEFAULT_TARGET,
     as_json: Json = False,
     dsn: Dsn = None,
     env: Env = None,

@@ -10,10 +10,10 @@ import typer
 from drydock.checks.fleet.fork_server import open_fork_server
 from drydock.checks.fleet.site import Shape
 from drydock.checks.junit import write_junit
-from drydock.checks.rehearsal.matrix import PRELOAD, Extent, Stage, find_cell, read_setup
+from drydock.checks.rehearsal.matrix import PRELOAD, Extent, Rehearser, find_cell, read_setup
 from drydock.checks.rehearsal.report import Replay, as_cases, as_data
-from drydock.checks.rehearsal.scenario import script_for
-from drydock.cli.options import Json, Params, TargetName
+from drydock.checks.rehearsal.scenario import scenario_for
+from drydock.cli.options import Json, Params, QueueMigrations, TargetName
 from drydock.cli.output import err, out, print_json, say
 from drydock.cli.views.rehearsing import MatrixView
 from drydock.db.errors import InvalidInputError
@@ -22,6 +22,7 @@ from drydock.durations import parse_duration
 from drydock.engine.language.model import Runbook
 from drydock.engine.language.params import parse_assignments
 from drydock.engine.planning.loader import find_runbooks, load_runbook, shipped_runbooks
+from drydock.targets.registry import DEFAULT_TARGET
 from drydock.wording import count, listing, suggest
 
 _DEFAULTS = Extent()
@@ -39,10 +40,8 @@ def rehearse(
     app: Annotated[str | None, typer.Option(metavar="MODULE:APP", help="Your handlers, beside the sample's.")] = None,
     function: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A function that only SQL names.")] = None,
     queue: Annotated[list[str] | None, typer.Option(metavar="NAME", help="A queue that only SQL names.")] = None,
-    target: TargetName = "native",
-    migrations: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="pgflow's migrations, for that target.")
-    ] = None,
+    target: TargetName = DEFAULT_TARGET,
+    migrations: QueueMigrations = None,
     image: Annotated[str | None, typer.Option(help="Run PostgreSQL from this image, through testcontainers.")] = None,
     patience: Annotated[str, typer.Option(metavar="DURATION", help="How long a wait may go without news.")] = "20s",
     jobs: Annotated[int, typer.Option(min=1, max=8, help="Cells to play at once.")] = _DEFAULTS.at_once,
@@ -56,27 +55,27 @@ def rehearse(
     given = parse_assignments(param or [])
     loaded = _load([*(runbooks or []), *(shipped_runbooks() if shipped else [])], given)
     sample = Shape(tuple(function or Shape.functions), tuple(queue or Shape.queues), app=app)
-    scripts = [
-        script_for(book, {name: given[name] for name in given if name in book.params}, target=target, sample=sample)
+    scenarios = [
+        scenario_for(book, {name: given[name] for name in given if name in book.params}, target=target, sample=sample)
         for book in loaded.values()
     ]
     # Files that were copied from one another may share a name.
-    scripts = [replace(script, name=reference) for script, reference in zip(scripts, loaded, strict=True)]
+    scenarios = [replace(scenario, name=reference) for scenario, reference in zip(scenarios, loaded, strict=True)]
     extent = Extent(quick, cell, parse_duration(patience).total_seconds(), jobs)
-    for script in scripts if cell else ():
-        find_cell(script, cell or "")
+    for scenario in scenarios if cell else ():
+        find_cell(scenario, cell or "")
     statements = read_setup(setup or [])
     options: dict[str, object] = {
         "--setup": setup, "--app": app, "--function": function, "--queue": queue, "--migrations": migrations,
-        "--image": image, "--target": target != "native" and target, "--patience": patience != "20s" and patience,
+        "--image": image, "--target": target != DEFAULT_TARGET and target, "--patience": patience != "20s" and patience,
     }  # fmt: skip
     replays = [_replay(reference, book, param or [], options) for reference, book in loaded.items()]
     console, played = err if as_json else out, []
     with open_fork_server(PRELOAD) as fork_server, throwaway_server(image) as server:
-        stage = Stage(server, fork_server, target, migrations, statements)
-        for script, replay in zip(scripts, replays, strict=True):
-            with MatrixView(script, console) as view:
-                played.append((stage.rehearse(script, extent, view.update), replay))
+        rehearser = Rehearser(server, fork_server, target, migrations, statements)
+        for scenario, replay in zip(scenarios, replays, strict=True):
+            with MatrixView(scenario, console) as view:
+                played.append((rehearser.rehearse(scenario, extent, view.update), replay))
             view.conclude(*played[-1], extent)
     failed = [rehearsal.runbook for rehearsal, _ in played if not rehearsal.ok]
     if as_json:

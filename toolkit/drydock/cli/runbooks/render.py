@@ -15,7 +15,7 @@ from drydock.engine.planning.loader import load_runbook
 from drydock.render.procedure import as_markdown_page
 from drydock.render.psql.script import write_script
 from drydock.render.site.building import build_site, serve_site
-from drydock.targets.registry import find_target
+from drydock.targets.registry import DEFAULT_TARGET, find_target
 from drydock.wording import count
 
 _APP = "drydock.cli.main:build_app"
@@ -29,7 +29,7 @@ docs = typer.Typer(no_args_is_help=True, help="Build or serve a site from a fold
 def render(
     runbook: Annotated[str, typer.Argument(metavar="RUNBOOK", help="A shipped runbook's name, or a file.")],
     param: Params = None,
-    target: TargetName = "native",
+    target: TargetName = DEFAULT_TARGET,
     form: Annotated[
         Literal["markdown", "sql"], typer.Option("--format", case_sensitive=False, help="A page, or a psql script.")
     ] = "markdown",

@@ -20,6 +20,7 @@ from drydock.engine.language.project import CommandEnvironment, load_environment
 from drydock.engine.language.values import to_names
 from drydock.engine.planning.loader import load_runbook
 from drydock.engine.steps.operator import ConflictAnswer, DoubtAnswer
+from drydock.targets.registry import DEFAULT_TARGET
 
 _ECHO_OF_CTRL_C = 0.1
 _ECHO_OF_A_STOP = 10.0
@@ -40,7 +41,7 @@ Changed = Annotated[
 def run(
     runbook: RunbookName,
     param: Params = None,
-    target: TargetName = "native",
+    target: TargetName = DEFAULT_TARGET,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and show the plan; change nothing.")] = False,
     yes: Yes = False,
     as_json: Json = False,

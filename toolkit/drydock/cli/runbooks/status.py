@@ -13,6 +13,7 @@ from drydock.db.errors import InvalidInputError
 from drydock.engine.journal.overview import take_overview
 from drydock.engine.journal.session import Session
 from drydock.render.metrics import as_prometheus
+from drydock.targets.registry import DEFAULT_TARGET
 
 Form = Annotated[
     Literal["text", "json", "prometheus"],
@@ -21,7 +22,7 @@ Form = Annotated[
 
 
 def status(
-    target: TargetName = "native", form: Form = "text", as_json: Json = False, dsn: Dsn = None, env: Env = None
+    target: TargetName = DEFAULT_TARGET, form: Form = "text", as_json: Json = False, dsn: Dsn = None, env: Env = None
 ) -> None:
     """Show functions, workers, queues and open runs. Exits 1 if workers are stuck, or nobody executes an open run."""
     if as_json and form == "prometheus":

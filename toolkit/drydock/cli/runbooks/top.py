@@ -19,6 +19,7 @@ from drydock.db.errors import DrydockError, InvalidInputError, translate
 from drydock.durations import format_duration, parse_duration
 from drydock.engine.journal.overview import Overview, take_overview
 from drydock.engine.journal.session import Session
+from drydock.targets.registry import DEFAULT_TARGET
 
 _SECONDS_PLOTTED = 20
 _SECONDS_AVERAGED = 5
@@ -27,7 +28,7 @@ _BLOCKS = "·▁▂▃▄▅▆▇█"
 
 def top(
     interval: Annotated[str, typer.Option(metavar="DURATION", help="The time between two looks.")] = "1s",
-    target: TargetName = "native",
+    target: TargetName = DEFAULT_TARGET,
     dsn: Dsn = None,
     env: Env = None,
 ) -> None:

@@ -14,13 +14,14 @@ from drydock.cli.hints import remind_of_connection
 from drydock.cli.options import Dsn, Env, Json, TargetName
 from drydock.cli.output import print_json, say, text
 from drydock.engine.journal.session import Session
+from drydock.targets.registry import DEFAULT_TARGET
 from drydock.wording import count
 
 _STYLES = {"fault": "bold red", "unknown": "bold red", "warning": "yellow"}
 
 
 def verify(
-    target: TargetName = "native",
+    target: TargetName = DEFAULT_TARGET,
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write the results as JUnit XML.")] = None,
     as_json: Json = False,
     dsn: Dsn = None,
@@ -30,7 +31,7 @@ def verify(
     with Session(dsn, target) as session:
         findings = checks.verify(session)
         access = list_access(session.conn)
-    invariants = checks.invariants_for(target)
+        invariants = checks.invariants_for(session.target)
     faults = sum(finding.fails for finding in findings)
     if junit:
         write_junit(junit, "drydock verify", [_case(invariant, findings) for invariant in invariants])

@@ -12,7 +12,7 @@ from rich.text import Text
 from drydock.checks.rehearsal.matrix import Extent
 from drydock.checks.rehearsal.model import Cell, CellResult, Moment, Recovery, Rehearsal
 from drydock.checks.rehearsal.report import Replay, describe_failures
-from drydock.checks.rehearsal.scenario import Script
+from drydock.checks.rehearsal.scenario import Scenario
 from drydock.cli.output import say, text
 from drydock.durations import format_duration
 from drydock.engine.language.values import as_text
@@ -31,15 +31,19 @@ _LOG_EVERY = 15.0
 
 
 class MatrixView:
-    def __init__(self, script: Script, console: Console) -> None:
-        self._script, self._console = script, console
+    def __init__(self, scenario: Scenario, console: Console) -> None:
+        self._scenario, self._console = scenario, console
         self._live = Live(console=console, transient=True, auto_refresh=False) if console.is_terminal else None
         self._logged_at = time.monotonic()
 
     def __enter__(self) -> Self:
-        script = self._script
-        params = listing((f"{name}={as_text(value)}" for name, value in script.params.items()), most=30)
-        say(text(f"Rehearsing {script.name}", "bold"), text(params and f" with {params}", "dim"), console=self._console)
+        scenario = self._scenario
+        params = listing((f"{name}={as_text(value)}" for name, value in scenario.params.items()), most=30)
+        say(
+            text(f"Rehearsing {scenario.name}", "bold"),
+            text(params and f" with {params}", "dim"),
+            console=self._console,
+        )
         if self._live:
             self._live.start()
         return self

@@ -5,6 +5,7 @@ import signal
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -58,7 +59,7 @@ class NativeFleet(Fleet):
         for function in self.shape.functions:
             self.conn.execute("select drydock.create_function(%s)", [function])
         seed(self)
-        for function in self.shape.functions:
+        for function in self.shape.functions if self.site.pace.workers else ():
             self.start_supervisor(function)
 
     def start_supervisor(self, function: str) -> Forked:
@@ -77,7 +78,7 @@ class NativeFleet(Fleet):
     def start_stray(self, function: str) -> None:
         alive = "select from drydock.workers where function_name = %s and pid = any(%s) and alive"
         if self.conn.execute(alive, [function, [stray.pid for stray in self._strays]]).fetchone() is None:
-            self._strays.append(self._start_and_see(function, self.shape.old))
+            self._strays.append(self.start_worker_and_wait(function, self.shape.old))
 
     def stop_strays(self) -> None:
         while self._strays:
@@ -86,7 +87,7 @@ class NativeFleet(Fleet):
             stray.poll(LIMIT)
 
     def keep_restarting_old_workers(self, every: float = 0.1) -> None:
-        """As a platform that nobody has told of the rollout does, until the fleet ends. Every third starts slowly."""
+        """Several at once, and every third starts slowly."""
 
         def restart(stopping: threading.Event) -> None:
             strays: dict[str, list[Forked]] = {function: [] for function in self.shape.functions}
@@ -112,6 +113,10 @@ class NativeFleet(Fleet):
     def job_statuses(self) -> dict[JobId, str]:
         return dict(self.conn.execute("select id, status from drydock.jobs").fetchall())
 
+    def claims_before(self, moment: datetime) -> set[tuple[JobId, int]]:
+        query = "select job_id, claim_number from drydock.attempts where claimed_at < %s"
+        return set(self.conn.execute(query, [moment]))
+
     def _is_up(self, function: str) -> bool:
         version = self.site.deployed(function)
         row = self.conn.execute(_DUE_AND_ALIVE, {"function": function, "version": version}).fetchone()
@@ -119,10 +124,10 @@ class NativeFleet(Fleet):
             return True
         if len(row[1]) >= self.site.pace.workers:
             # The supervisor counts the other version's workers, and starts none. A platform starts what was deployed.
-            self._start_and_see(function, version)
+            self.start_worker_and_wait(function, version)
         return False
 
-    def _start_and_see(self, function: str, version: str) -> Forked:
+    def start_worker_and_wait(self, function: str, version: str) -> Forked:
         worker = self.start_worker(function, version)
         self.wait_until(lambda: worker.poll() is not None or self._has_registered(worker), "a worker to start")
         if worker.poll():

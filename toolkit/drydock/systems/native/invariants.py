@@ -98,7 +98,7 @@ _BROKEN_SHARDS = """
 _BY_HAND = "The queue's functions never leave this state, so look for SQL that writes to its tables directly."
 _START_OVER = f"Cancel the jobs and retry them, which puts them back in order. {_BY_HAND}"
 
-NATIVE = (
+INVARIANTS = (
     Invariant("no-worker", "Every enabled function with work waiting has a live worker.", functions_without_workers),
     Invariant("unrunnable-jobs", "Every waiting job has a worker that can run it.", jobs_without_workers),
     Invariant("stuck-workers", "No live worker is stuck while jobs wait.", stuck_workers),

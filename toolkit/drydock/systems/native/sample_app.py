@@ -10,10 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from psycopg.conninfo import conninfo_to_dict
 
 from drydock.checks.fleet.fork_server import ForkServer
-from drydock.checks.fleet.site import Site
+from drydock.checks.fleet.site import Site, point_environment_at
 from drydock.queue.app import App, Handler
 from drydock.queue.job import Job
 from drydock.queue.loading import load_app
@@ -21,13 +20,6 @@ from drydock.queue.worker import Worker
 
 POLL_INTERVAL = 0.2
 _IDENTITY_VARIABLE = "DRYDOCK_SAMPLE_WORKER"
-_LIBPQ_VARIABLES = {
-    "host": "PGHOST",
-    "port": "PGPORT",
-    "user": "PGUSER",
-    "password": "PGPASSWORD",
-    "dbname": "PGDATABASE",
-}
 
 
 def kind_of(function: str) -> str:
@@ -56,13 +48,6 @@ def _recorded(handler: Handler, site: Site, function: str, version: str) -> Hand
             return await handler.function(job)
 
     return replace(handler, function=call_async if handler.is_async else call)
-
-
-def point_environment_at(dsn: str) -> None:
-    """A user's own code must find the throwaway database, however it looks for one."""
-    settings = conninfo_to_dict(dsn)
-    os.environ.update({variable: str(settings[key]) for key, variable in _LIBPQ_VARIABLES.items() if key in settings})
-    os.environ.update(DRYDOCK_DSN=dsn, DATABASE_URL=dsn)
 
 
 def run_worker(

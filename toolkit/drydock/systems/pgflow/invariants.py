@@ -100,7 +100,7 @@ def _given_up(session: Session) -> Iterator[Violation]:
     return _tasks(_GIVEN_UP, "pgflow has given up on stalled tasks, so their runs will never end.", remedy, session)
 
 
-PGFLOW = (
+INVARIANTS = (
     Invariant("cron-job", "The cron job that starts workers exists and is active.", _cron),
     Invariant("no-worker", "Every enabled function with work waiting has a live worker.", _functions_without_workers),
     Invariant("unserved-queue", "Every queue with tasks waiting has a function.", _queues_without_functions),

@@ -104,6 +104,9 @@ class PgflowFleet(Fleet):
             stray.register()
             self._hosting.adopt(stray)
 
+    def keep_restarting_old_workers(self, every: float = 0.1) -> None:
+        """pgflow's cron job does so already."""
+
     def is_served(self, lane: Lane, version: str) -> bool:
         self._hosting.raise_if_broken()
         return any(w.polling and (w.function, w.code.version) == (lane[0], version) for w in self._hosting.workers)
