@@ -4,10 +4,11 @@ import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from drydock.db.connect import Connection
 from drydock.db.errors import InvalidInputError
+from drydock.db.schema import OPS, Schema
 from drydock.durations import format_duration
 from drydock.targets.model import (
     Check,
@@ -25,6 +26,9 @@ from drydock.targets.model import (
 )
 from drydock.wording import count, suggest
 
+if TYPE_CHECKING:
+    from drydock.migrate.reading.directives import Contract
+
 Deprecation = dict[str, Any]
 """What `deprecate` leaves for `drained`, as JSON for the journal. `workers` lists the workers' ids."""
 
@@ -39,6 +43,10 @@ class Target(ABC):
     name: ClassVar[str]
     features: ClassVar[frozenset[Feature]]
     install_command: ClassVar[str]
+    schemas: ClassVar[tuple[Schema, ...]] = (OPS,)
+    """Those of Drydock's own that `install` puts in, and whose drift and sequences `verify` checks."""
+    shared_sequences: ClassVar[Sequence[tuple[str, str, str]]] = ()
+    """For `verify`: (sequence, table, column), where a column draws on a sequence that it does not own."""
     fence_effect: ClassVar[str] = ""
     """What disabling a function does, where that is less than stopping every claim."""
 
@@ -74,6 +82,14 @@ class Target(ABC):
     def stalls(self) -> list[Stall]:
         """What `status` reports as a fault."""
         return []
+
+    def invariants(self) -> Sequence[Any]:
+        """For `verify`, each a `checks.invariants.model.Invariant`. With none, the queue's health is unknown."""
+        return ()
+
+    def holdouts(self, contract: "Contract") -> list[str] | None:
+        """A line for each worker or group of jobs that a contract migration waits for. None, unknown, refuses it."""
+        return None
 
     def queue_names(self) -> list[str]:
         return [queue.name for queue in self.queues()]

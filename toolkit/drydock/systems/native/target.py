@@ -3,12 +3,13 @@
 import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from psycopg.rows import class_row
 
+from drydock.db.connect import Connection
 from drydock.db.errors import InvalidInputError
-from drydock.db.schema import QUEUE
+from drydock.db.schema import OPS, QUEUE
 from drydock.durations import format_duration
 from drydock.systems.native.jobs import NativeJobs
 from drydock.systems.native.stalls import find_stalls
@@ -27,6 +28,9 @@ from drydock.targets.model import (
     Worker,
 )
 from drydock.wording import count, listing
+
+if TYPE_CHECKING:
+    from drydock.migrate.reading.directives import Contract
 
 T = TypeVar("T")
 
@@ -81,6 +85,30 @@ class NativeTarget(Target, NativeJobs):
     name = "native"
     features = frozenset(Feature)
     install_command = "drydock install"
+    schemas = (OPS, QUEUE)
+    shared_sequences = (
+        ("drydock.job_id_seq", "drydock.live_job", "id"),
+        ("drydock.job_id_seq", "drydock.live_job", "group_position"),
+        ("drydock.job_id_seq", "drydock.finished_job", "id"),
+        *(
+            ("drydock.revision_seq", f"drydock.{table}", "revision")
+            for table in ("worker_functions", "function_versions", "queues", "limits", "schedules")
+        ),
+    )
+
+    @classmethod
+    def is_present(cls, conn: Connection) -> bool:
+        return QUEUE.installed(conn) is not None
+
+    def invariants(self) -> Sequence[Any]:
+        from drydock.systems.native.invariants import INVARIANTS
+
+        return INVARIANTS
+
+    def holdouts(self, contract: "Contract") -> list[str]:
+        from drydock.systems.native.holdouts import find_holdouts
+
+        return find_holdouts(self.conn, contract)
 
     def require_installed(self) -> None:
         QUEUE.require(self.conn)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
 from functools import cached_property
+from typing import Any
 
 from psycopg import sql
 
@@ -60,6 +61,11 @@ class PgflowTarget(Target):
     @classmethod
     def is_present(cls, conn: Connection) -> bool:
         return bool(Schema.of(conn).columns)
+
+    def invariants(self) -> Sequence[Any]:
+        from drydock.systems.pgflow.invariants import INVARIANTS
+
+        return INVARIANTS
 
     def require_installed(self) -> None:
         self.schema.require_supported()
