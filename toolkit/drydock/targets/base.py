@@ -4,12 +4,13 @@ import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from psycopg.rows import dict_row
 
 from drydock.db.connect import Connection
 from drydock.db.errors import DrydockError, InvalidInputError
+from drydock.db.schema import OPS, Schema
 from drydock.durations import format_duration
 from drydock.targets.findings import Row, fill, judge
 from drydock.targets.model import (
@@ -30,6 +31,9 @@ from drydock.targets.queries import DEFAULTS, Binding, MissingRelationError, Que
 from drydock.targets.relations import relation_from_methods
 from drydock.wording import count
 
+if TYPE_CHECKING:
+    from drydock.migrate.reading.directives import Contract
+
 DEFAULT_TARGET = "native"
 
 Deprecation = dict[str, Any]
@@ -46,6 +50,10 @@ class Target(ABC):
     name: ClassVar[str]
     features: ClassVar[frozenset[Feature]] = frozenset()
     install_command: ClassVar[str]
+    schemas: ClassVar[tuple[Schema, ...]] = (OPS,)
+    """Those of Drydock's own that `install` puts in, and whose drift and sequences `verify` checks."""
+    shared_sequences: ClassVar[Sequence[tuple[str, str, str]]] = ()
+    """For `verify`: (sequence, table, column), where a column draws on a sequence that it does not own."""
     fence_effect: ClassVar[str] = ""
     """What disabling a function does, where that is less than stopping every claim."""
     queries: ClassVar[Queries] = Queries()
@@ -100,6 +108,18 @@ class Target(ABC):
         """What `status` reports as a fault."""
         return []
 
+    def invariants(self) -> Sequence[Any]:
+        """For `verify`, each a `checks.invariants.model.Invariant`. With none, the queue's health is unknown."""
+        return ()
+
+    def holdouts(self, contract: "Contract") -> list[str] | None:
+        """A line for each worker or group of jobs that a contract migration waits for. None, unknown, refuses it."""
+        return None
+
+    def queue_names(self) -> list[str]:
+        return [queue.name for queue in self.queues()]
+
+    @abstractmethod
     def read(self, settings: Sequence[Setting], *, lock: bool = False) -> dict[Setting, Reading]:
         """All in one snapshot. With `lock`, nobody else can change them until the transaction ends."""
         raise self.lacks(Feature.FENCING)

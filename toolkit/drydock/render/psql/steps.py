@@ -38,6 +38,7 @@ class StepSql:
 
     def write(self, later: str) -> tuple[str, list[str]]:
         """The step, and the checks to make for it before the first step. `later` is the rest of the script."""
+        checks = [_timed(check) for check in self._preconditions() if check]
         body = list(self._body())
         if self._out.wants_result and not self._out.gave_result:
             raise InexpressibleError("a later step uses its results, which its template does not give")
@@ -47,7 +48,7 @@ class StepSql:
         if self._out.masks and self.at.step.may_use_secret:
             # PostgreSQL's messages quote values, and psql cannot mask them.
             body = ["\\set VERBOSITY sqlstate", *body, "\\set VERBOSITY terse"]
-        body, checks = [*self._guards(), *body], [_timed(check) for check in self._preconditions() if check]
+        body = [*self._guards(), *body]
         if any("dd_steps" in text for text in (*checks, *self.conditions)):
             body, checks = [*checks, *body], []
         text = _timed("\n".join(filter(None, body)))

@@ -1,12 +1,18 @@
 """Drydock's own queue. Its rules are in queries.sql; this adds what only `status` shows."""
 
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from drydock.db.schema import QUEUE
+from drydock.db.connect import Connection
+from drydock.db.schema import OPS, QUEUE
 from drydock.systems.native.stalls import find_stalls
 from drydock.targets.model import Queue, Stall
 from drydock.targets.queries import Queries
 from drydock.targets.sql import SqlTarget
+
+if TYPE_CHECKING:
+    from drydock.migrate.reading.directives import Contract
 
 _STATUSES = ("ready", "scheduled", "running", "backoff", "throttled", "suspended", "dead")
 
@@ -15,6 +21,30 @@ class NativeTarget(SqlTarget):
     name = "native"
     install_command = "drydock install"
     queries = Queries(Path(__file__).with_name("queries.sql"))
+    schemas = (OPS, QUEUE)
+    shared_sequences = (
+        ("drydock.job_id_seq", "drydock.live_job", "id"),
+        ("drydock.job_id_seq", "drydock.live_job", "group_position"),
+        ("drydock.job_id_seq", "drydock.finished_job", "id"),
+        *(
+            ("drydock.revision_seq", f"drydock.{table}", "revision")
+            for table in ("worker_functions", "function_versions", "queues", "limits", "schedules")
+        ),
+    )
+
+    @classmethod
+    def is_present(cls, conn: Connection) -> bool:
+        return QUEUE.installed(conn) is not None
+
+    def invariants(self) -> Sequence[Any]:
+        from drydock.systems.native.invariants import INVARIANTS
+
+        return INVARIANTS
+
+    def holdouts(self, contract: "Contract") -> list[str]:
+        from drydock.systems.native.holdouts import find_holdouts
+
+        return find_holdouts(self.conn, contract)
 
     def require_installed(self) -> None:
         QUEUE.require(self.conn)
