@@ -249,8 +249,8 @@ def _included_scope(outline: Outline, included: Runbook, nodes: Node, scope: Sco
 
 
 def with_default(term: Term, default: object) -> Term:
-    if term.type.endswith("[]") and default:
-        return Term(f"coalesce(nullif({term.sql}, '{{}}'), {Term.of(default).sql})", term.type)
+    if term.type.endswith("[]"):
+        return Term(f"coalesce(nullif({term.sql}, '{{}}'), {Term.of(default).sql})", term.type) if default else term
     if term.optional and default is not None:
         return Term(f"coalesce({term.sql}, {Term.of(default).sql})", term.type)
     return term

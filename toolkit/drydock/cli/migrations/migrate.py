@@ -14,6 +14,7 @@ from drydock.cli.output import err, print_json, print_table, say, text
 from drydock.cli.views.migrating import Deadline, LockTimeout, View, limits_from
 from drydock.db.errors import DrydockError
 from drydock.migrate.applying import baseline as baselines
+from drydock.migrate.applying.contract import refuse_kept_version
 from drydock.migrate.applying.runner import Migrator, Outcome
 from drydock.migrate.applying.tenants import matching_schemas
 from drydock.migrate.ledger.entries import DEFAULT_SERIES
@@ -56,6 +57,7 @@ def up(
     ignore_history: Annotated[
         bool, typer.Option("--ignore-history", help="Apply files though another tool's history lists them.")
     ] = False,
+    keep: Annotated[str | None, typer.Option(metavar="LABEL", help="Refuse a contract that waits for it.")] = None,
     dry_run: DryRun = False,
     lock_timeout: LockTimeout = "100ms",
     deadline: Deadline = "5m",
@@ -85,6 +87,8 @@ def up(
         role=role,
         values=values,
     )
+    for migration in (each for migrator in migrators if keep for each in migrator.pending()):
+        refuse_kept_version(migration.up.script, keep)
     allowed = Allowed(allow_late, allow_missing, ignore_history)
     _move(
         migrators, view, "apply", lambda each, dry: each.up(to, through, allowed, dry), _say_what_is_left, dry_run, json

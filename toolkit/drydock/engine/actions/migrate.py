@@ -10,11 +10,12 @@ from typing import Annotated, Literal
 from drydock.db.errors import DrydockError, InvalidInputError
 from drydock.db.schema import OPS, QUEUE
 from drydock.engine.actions.base import Action, Checking, Role
-from drydock.engine.actions.statements import SQL, Ask, DrydockCommand, Statements
+from drydock.engine.actions.sql_actions import run_facts
+from drydock.engine.actions.statements import SQL, Ask, DrydockCommand, Statements, Write
 from drydock.engine.language.values import Names, as_text
 from drydock.engine.steps.context import Context, Result, StepContext, StepFailure, Undone
 from drydock.engine.steps.events import Notice
-from drydock.migrate.applying.contract import UnknownHoldoutsError, holdouts, unknown_names
+from drydock.migrate.applying.contract import UnknownHoldoutsError, holdouts, refuse_kept_version, unknown_names
 from drydock.migrate.applying.runner import Migrator
 from drydock.migrate.applying.session import Limits
 from drydock.migrate.applying.tenants import matching_schemas
@@ -186,7 +187,7 @@ class Migrate(_Applying):
             "migrate up",
             _OPTIONS | {"--through": "through"},
             "dir",
-            lambda known: known.get("through") in ("expand", "backfill"),
+            lambda known: "--dry-run" * (known.get("through") in ("expand", "backfill")),
         )
     )
 
@@ -206,7 +207,9 @@ class Backfill(_Applying):
     After a crash it goes on from the last batch that committed. Results: `files`, their names.
     """
 
-    statements = Statements(language=DrydockCommand("migrate up --through backfill", _OPTIONS, "dir", lambda _: True))
+    statements = Statements(
+        language=DrydockCommand("migrate up --through backfill", _OPTIONS, "dir", lambda _: "--dry-run")
+    )
 
     def describe(self) -> str:
         return f"Run the pending backfills of {self.dir}, in batches"
@@ -222,7 +225,11 @@ class AwaitContract(_OnFolder, Checking):
     keep: Annotated[str | None, "The version that stays. Preflight refuses a contract that names it."] = None
     timeout: Annotated[timedelta, "How long to wait."] = timedelta(minutes=10)
     statements = Statements(
-        language=DrydockCommand("migrate up --dry-run", _FOLDER_OPTIONS, "dir"), patience=("timeout",)
+        turn=(Write(SQL["deprecate_retired"]),),
+        patience=("timeout",),
+        language=DrydockCommand(
+            "migrate up --dry-run", _FOLDER_OPTIONS | {"--keep": "keep"}, "dir", lambda _: "--through expand"
+        ),
     )
 
     def describe(self) -> str:
@@ -250,12 +257,8 @@ class AwaitContract(_OnFolder, Checking):
         return self.check(ctx).summary
 
     def before_each_look(self, ctx: StepContext) -> None:
-        """A retired worker of a disabled function would wait for ever, unless it is told to exit."""
-        retired = {(s.name, s.version) for s, each in ctx.recorded().items() if s.field == "retired" and each.latest}
-        workers = ctx.target.workers([function for function, _ in retired]) if retired else []
-        for function, version in retired & {(w.function, w.version) for w in workers if w.state == "retired"}:
-            with ctx.transaction():
-                ctx.target.deprecate([function], only=version, spare=None)
+        with ctx.transaction():
+            ctx.target.rows(SQL["deprecate_retired"], run_facts(ctx)._asdict())
 
     def check(self, ctx: Context) -> Check:
         contracts = [each for each in self._pending(ctx) if each.up.script.contracts]
@@ -277,12 +280,7 @@ class AwaitContract(_OnFolder, Checking):
 
     def _refuse_hopeless(self, ctx: Context, migration: Migration) -> None:
         script = migration.up.script
-        named = {version.lower() for contract in script.contracts for version in contract.versions}
-        if self.keep and self.keep.lower() in named:
-            raise InvalidInputError(
-                f"{migration.file} waits for version {self.keep} to be gone, which is the one being rolled out.",
-                "Name only the old versions there.",
-            )
+        refuse_kept_version(script, self.keep)
         try:
             holdouts(ctx.conn, script, type(ctx.target))
         except UnknownHoldoutsError as error:

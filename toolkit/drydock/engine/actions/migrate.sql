@@ -5,3 +5,7 @@
 -- fail: Drift in {total:object}.
 -- each: {object}
 select object, expected, found from unnest(array['drydock_ops', 'drydock']) as name, drydock_ops.drift(name)
+
+-- A retired worker of a disabled function would wait for ever, unless it is told to exit.
+-- name: deprecate_retired
+-- if: retired

@@ -126,8 +126,8 @@ class DrydockCommand(Language):
     words: str
     options: Mapping[str, str]
     last: str
-    has_dry_run: Callable[[Mapping[str, object]], bool] = lambda known: False
-    """Whether a dry run of it must pass before the first step, given the arguments that are known."""
+    trial: Callable[[Mapping[str, object]], str] = lambda known: ""
+    """Given the arguments that are known: the options, if any, with which it must pass before the first step."""
 
 
 Change = Ask | Write | Note | Assign | Set

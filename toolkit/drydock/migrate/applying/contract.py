@@ -75,6 +75,14 @@ def _queue_systems(conn: Connection, script: ParsedFile, own: OwnTarget) -> list
     return [target(conn) for target in (own, *present) if target]
 
 
+def refuse_kept_version(script: ParsedFile, keep: str | None) -> None:
+    if keep and keep.lower() in {version.lower() for contract in script.contracts for version in contract.versions}:
+        raise InvalidInputError(
+            f"{script.file} waits for version {keep} to be gone, which is the one being rolled out.",
+            "Name only the old versions there.",
+        )
+
+
 def refuse_unmarked_removal(script: ParsedFile) -> None:
     """For the phases that run while the old code does."""
     own = set()

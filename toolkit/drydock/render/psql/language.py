@@ -35,11 +35,12 @@ def write_language(kind: kinds.Language, out: Writer, given: Arguments, patience
             query = _condition(given[kind.argument], given.get("message", Term.of("")), uses_secret)
             checked = out.wait(query, Term(patience, "interval")) if patience else out.check(query)
             return [statements_of(given[kind.argument]).prelude, checked]
-    assert isinstance(kind, kinds.DrydockCommand)
-    return [drydock_command(kind, out, given, patience)]
+    raise NotImplementedError(kind)
 
 
-def drydock_command(kind: kinds.DrydockCommand, out: Writer, given: Arguments, patience: str, more: str = "") -> str:
+def drydock_command(
+    kind: kinds.DrydockCommand, out: Writer, given: Arguments, patience: str = "", turn: str = "", more: str = ""
+) -> str:
     """While it exits 1, it is run again for as long as `patience` says."""
     words = [_option(option, given[argument]) for option, argument in kind.options.items()]
     words = ["array['--dsn=' || :'dd_dsn']", *words, f"array['--', {given[kind.last].to('text').sql}]"]
@@ -51,7 +52,7 @@ def drydock_command(kind: kinds.DrydockCommand, out: Writer, given: Arguments, p
         f" format('drydock {kind.words}{more} exited %s.', :'dd_exit')) as summary"
     )
     if patience:
-        ran = out.repeat(f"{CAPTURE_QUIETLY}\n{exited} \\gset dd_ \\\\", patience)
+        ran = out.repeat(f"{turn}\n{CAPTURE_QUIETLY}\n{exited} \\gset dd_ \\\\", patience)
     else:
         shown = ">/dev/null" if more else ">&2"
         ran = f"""\\set dd_exit `sh -c "$DRYDOCK_COMMAND" {shown}; echo $?` \\set dd_output ''\n{exited} \\gset dd_"""

@@ -88,8 +88,8 @@ class StepSql:
         statements = self.at.statements
         yield from (self.judged(query, ":dd_require") for query in statements.requires)
         yield from (self.judged(query, WARN) for query in statements.warns)
-        if isinstance(command := statements.language, DrydockCommand) and command.has_dry_run(self._values):
-            yield drydock_command(command, self._out, self.given, "", " --dry-run")
+        if isinstance(command := statements.language, DrydockCommand) and (more := command.trial(self._values)):
+            yield drydock_command(command, self._out, self.given, more=f" {more}")
 
     def _guards(self) -> Iterator[str]:
         for fence in self.at.lifted_fences():
@@ -113,6 +113,8 @@ class StepSql:
         if why := self.at.not_applicable:
             yield f"\\echo {literal(why)}"
             yield out.result(f"""select {", ".join(f"'[]'::jsonb as {name}" for name in gives)}""")
+        elif isinstance(statements.language, DrydockCommand):
+            yield drydock_command(statements.language, out, self.given, patience, self._turn(statements.turn))
         elif statements.language:
             uses_secret = out.masks and self.at.step.may_use_secret
             yield from write_language(statements.language, out, self.given, patience, uses_secret)

@@ -87,6 +87,10 @@ select id from unnest(:function) as name, drydock.deprecate_workers(
 -- name: deprecate_spare_worker
 select name, pid, version from {spare_worker}, drydock.deprecate_workers(:function, ids => array[id])
 
+-- name: deprecate_retired
+select drydock.deprecate_workers(function_name, array[version]) from drydock.workers
+where state = 'retired' and function_name || '@' || version = any(:retired) group by function_name, version
+
 -- name: assist_drain
 -- about: With every worker gone, nobody else would take back a dead one's jobs
 select drydock.rescue()
