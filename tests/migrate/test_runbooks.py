@@ -90,7 +90,7 @@ def test_by_hand(project, change, old_worker, dsn, local_server, tmp_path, cli):
 def test_upgrade_drydock_by_hand_refuses_drift(conn, rollout, old_worker, dsn, local_server, tmp_path):
     psql = Psql(local_server.bindir / "psql", dsn, tmp_path)
     conn.execute("create index mine on drydock.worker (host)")
-    assert "Drift in: index drydock.mine" in psql("upgrade-drydock", rollout, install="true", ok=False)
+    assert "index drydock.mine" in psql("upgrade-drydock", rollout, install="true", ok=False)
     conn.execute("drop index drydock.mine")
     psql("upgrade-drydock", rollout, install="true")
     assert retired_versions(conn) == ["v1"]

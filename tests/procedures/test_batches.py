@@ -120,7 +120,7 @@ def test_only_the_named_kinds_move_and_only_they_need_a_worker(dsn, conn, waitin
         ("move-queue", MOVE | {"to": "frseh"}, "Did you mean fresh"),
         ("move-queue", MOVE | {"to": "default"}, "two different queues"),
         ("move-queue", MOVE | {"to": "q" * 129, "park": "true"}, "128"),
-        ("move-queue", MOVE | {"batch": 0}, "out of range"),
+        ("move-queue", MOVE | {"batch": 0}, "not between 1 and 5000"),
         ("replay-dead-jobs", REPLAY | {"tolerance": "10"}, "not between 0 and 1"),
         ("replay-dead-jobs", {"queue": "defualt"}, "Did you mean default"),
         ("recover-stuck-jobs", {"running_for": "0"}, "every running job"),

@@ -38,7 +38,7 @@ def test_given_kinds_let_preflight_refuse_with_counts(dsn, conn, old, runbook):
     enqueue(conn, "digest"), enqueue(conn, "digest"), enqueue(conn, "send")
     words = refusal(dsn, conn, runbook, UPDATE | {"kinds": "send"})
     assert "3 jobs can be run by the old code, but not by v2" in words
-    assert "digest in queue default: 2 ready, 1 scheduled" in words
+    assert "digest in queue default: 2 ready\n  digest in queue default: 1 scheduled" in words
 
 
 def test_a_label_that_has_registered_before_is_refused_unless_it_has_gained_the_kind(dsn, conn, old):

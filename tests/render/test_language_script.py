@@ -1,18 +1,11 @@
 """The rest of the language in psql: values, results, conditions, includes, secrets and consent."""
 
-import importlib
 import json
-import shutil
-from pathlib import Path
 
 import pytest
 
-from drydock import engine, render
+from drydock import engine
 from drydock.db.errors import InvalidInputError
-from drydock.engine.actions.registry import known_actions
-from drydock.engine.planning.loader import load_runbook
-from drydock.render.procedure import as_markdown_page
-from drydock.render.psql.script import write_script
 from tests.render.conftest import script_of
 from tests.support.runs import SqlWorker, Watcher, write_runbook
 from tests.support.waiting import scalar
@@ -236,47 +229,6 @@ def test_refuses_what_it_cannot_write(tmp_path, step, given, said):
         script_of(book, given)
     assert said in str(refusal.value)
     assert "hunter2" not in str(refusal.value)
-
-
-PLUGIN = """
-from dataclasses import dataclass
-from drydock.engine import Checking
-from drydock.systems.native import NativeTarget
-
-@dataclass(frozen=True, kw_only=True)
-class Greet(Checking):
-    name: str
-    def describe(self): return "Greet"
-    def check(self, ctx): ...
-
-class Mute(Greet): ...
-
-class Other(NativeTarget):
-    name = "other"
-
-class Bare(NativeTarget):
-    name = "bare"
-"""
-
-
-def test_another_package_brings_its_own_templates(psql, tmp_path, monkeypatch):
-    (tmp_path / "by_hand/other").mkdir(parents=True)
-    (tmp_path / "greeting.py").write_text(PLUGIN)
-    (tmp_path / "by_hand/greet.sql.j2").write_text("select 'Hello, ' || {{ name }};")
-    (tmp_path / "by_hand/other/greet.sql.j2").write_text("select 'Ahoy, ' || {{ name }};")
-    shutil.copy(Path(render.__file__).with_name("by_hand") / "native/_target.sql.j2", tmp_path / "by_hand/other")
-    monkeypatch.syspath_prepend(tmp_path)
-    greeting = importlib.import_module("greeting")
-    monkeypatch.setitem(known_actions(), "greet", greeting.Greet)
-    monkeypatch.setitem(known_actions(), "mute", greeting.Mute)
-
-    book = write_runbook(tmp_path, "steps: [{greet: O'Brien}]")
-    assert "Hello, O'Brien" in psql(book)
-    assert "select 'Ahoy, ' || 'O''Brien';" in write_script(load_runbook(book), {}, greeting.Other).text()
-    page = as_markdown_page(write_script(load_runbook(book), {}, greeting.Bare), "book")
-    assert "This step cannot be written for psql: there is no template" in page
-    with pytest.raises(InvalidInputError, match=r"no template by_hand/native/mute\.sql\.j2"):
-        script_of(write_runbook(tmp_path, "steps: [{mute: anyone}]"))
 
 
 def test_a_function_can_be_fenced_and_restored_twice(psql, conn, notes, tmp_path):

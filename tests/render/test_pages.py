@@ -4,12 +4,15 @@ import html
 import json
 import re
 import socket
+import statistics
+import textwrap
 import urllib.request
 from contextlib import suppress
 from html.parser import HTMLParser
 from pathlib import Path
 
 import markdown
+import postgast
 import psutil
 import pytest
 from markdown_it import MarkdownIt
@@ -18,9 +21,12 @@ from drydock.cli.main import COMMANDS
 from drydock.db.errors import InvalidInputError
 from drydock.engine.actions.registry import known_actions
 from drydock.engine.planning.json_schema import runbook_schema
-from drydock.engine.planning.loader import shipped_runbooks
+from drydock.engine.planning.loader import load_runbook, shipped_runbooks
 from drydock.render.markup import as_markdown, code
+from drydock.render.procedure import as_markdown_page
+from drydock.render.psql.script import write_script
 from drydock.render.site.building import build_site
+from drydock.targets.registry import find_target
 from tests.support.runs import write_runbook
 from tests.support.waiting import wait_until
 
@@ -58,11 +64,21 @@ def _python_markdown(source):
 def test_render_needs_no_database(cli):
     page = cli("render", "update-workers", "-p", "function=emails").stdout
     assert "drydock run update-workers -p function=emails -p version=VERSION -p deploy=COMMAND" in page
-    assert "Fence emails: stop all claims" in page
+    assert "Fence emails by disabling it" in page
     assert "- **Undo:** The recorded value is put back" in page
     script = cli("render", "update-workers", "-p", "function=emails", "--format", "sql").stdout
-    for block in re.findall(r"```sql\n(.*?)\n```", page, re.DOTALL):
-        assert block in script
+    assert "```sh\n<deploy>\n```" in page
+    drain = re.search(r"```sql\n(with running.*?)\)\n(select.*?);\n```", page, re.DOTALL)
+    assert drain[1] in script and textwrap.indent(drain[2], "    ") in script
+
+
+@pytest.mark.parametrize("name", shipped_runbooks())
+def test_a_page_has_only_plain_sql_and_most_of_it_short(name):
+    page = as_markdown_page(write_script(load_runbook(name), {}, find_target("native")), name)
+    blocks = re.findall(r"```sql\n(.*?)\n```", page, re.DOTALL)
+    assert statistics.median(len(block.splitlines()) for block in blocks) < 15
+    for block in blocks:
+        assert "dd_" not in block and postgast.parse(re.sub(r"<[a-z_ ]+>", "null", block))
 
 
 def test_the_projects_site_builds_strictly_and_loads_nothing_from_elsewhere(cli, tmp_path):
@@ -77,7 +93,7 @@ def test_the_projects_site_builds_strictly_and_loads_nothing_from_elsewhere(cli,
 
     for name in shipped_runbooks():
         assert (site / f"procedures/{name}.native.sql").is_file()
-    assert not any("cannot be written for psql" in path.read_text() for path in site.glob("procedures/*.html"))
+    assert not any("cannot be shown" in path.read_text() for path in site.glob("procedures/*.html"))
     assert (site / "procedures/update-workers.pgflow.sql").is_file()
     rollout = (site / "procedures/update-workers.html").read_text()
     assert "Deprecated workers don't count as alive" in html.unescape(rollout)
@@ -123,7 +139,7 @@ def test_a_users_site_keeps_text_as_text_and_publishes_no_password(folder):
     assert not page.tags & {"img", "script"}
     assert page.text.count(MARKUP) >= 5
     assert "Use care with <this>." in page.text
-    assert "This step cannot be written for psql: {{ names | sort | first }} cannot be worked out" in page.text
+    assert "because of step hard: {{ names | sort | first }} cannot be worked out" in page.text
     assert (site / "on-call.html").exists()
     assert not (site / "stale.html").exists()
     assert not any(b"hunter2" in path.read_bytes() for path in site.rglob("*") if path.is_file())

@@ -40,8 +40,8 @@ def test_reaches_the_engines_end_state(psql, conn, old_worker, new_database, tmp
         assert engine.run("update-workers", PARAMS | {"deploy": f"touch '{marker}'"}, operator=Watcher(), dsn=other).ok
         assert end_state(conn) == end_state(other_conn) == (enabled, ["v1"], ["v1"])
     assert (tmp_path / "deployed").exists()
-    assert f"drydock.set_function_enabled('emails', {str(enabled).lower()});" in output
-    assert ("emails v2 has 1 live worker" if enabled else "no worker is expected") in output
+    assert f"drydock.set_function_enabled('emails', {str(enabled).lower()}, " in output
+    assert ("emails v2 has 1 live worker" if enabled else "No worker is expected") in output
 
 
 def test_waits_for_the_running_job(psql, cli, conn, old_worker, tmp_path):
@@ -49,7 +49,7 @@ def test_waits_for_the_running_job(psql, cli, conn, old_worker, tmp_path):
     (claim,) = old_worker.claim()
     script = cli.spawn(psql.command("update-workers", PARAMS))
     looks = set()
-    look = "select query_start from pg_stat_activity where application_name = 'psql' and query like '%as look%'"
+    look = "select query_start from pg_stat_activity where application_name = 'psql' and query like '%as words%'"
     wait_until(lambda: looks.add(scalar(conn, look)) or len(looks - {None}) >= 3 or script.poll() is not None)
     assert not (tmp_path / "deployed").exists(), script.output
     old_worker.complete(claim)
@@ -61,7 +61,7 @@ def test_a_drain_that_times_out_keeps_the_fence_and_a_second_script_refuses_to_r
     job = enqueue(conn)
     old_worker.claim()
     output = psql("update-workers", PARAMS, drain_timeout="300ms", ok=False)
-    assert f"Timed out. 1 job(s) running. Job {job} (send)" in output
+    assert f"Timed out. 1 job(s) still running.\njob {job} (send)" in output
     assert not is_enabled(conn)
     assert not (psql.folder / "deployed").exists()
 
@@ -85,8 +85,8 @@ def test_stops_if_the_deploy_fails(psql, conn, old_worker, deploy):
 
 def test_confirm_times_out_without_a_new_worker(psql, old_worker):
     output = psql("update-workers", PARAMS | {"deploy": "true", "confirm_timeout": "200ms"}, ok=False)
-    assert "Timed out. emails v2 has 0 live worker(s)." in output
-    assert "set_version_retired('emails', 'v1', false)" in output
+    assert "Timed out. emails v2 has no live worker." in output
+    assert "set_version_retired('emails', 'v1', false, " in output
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,8 @@ from drydock.lazy import loading_on_first_use
 
 # Names load on first use, so that `drydock status` does not wait for the loader and every action.
 _NAMES = {
-    "engine.actions.base": ("Action", "Checking", "DatabaseAction"),
+    "engine.actions.base": ("Action", "Checking", "DatabaseAction", "Role"),
+    "engine.language.arguments": ("Range",),
     "engine.api": ("abort", "preview", "resume", "run"),
     "engine.steps.context": ("Context", "Options", "Result", "StepContext", "StepFailure", "Undone"),
     "engine.steps.operator": ("Operator",),
@@ -18,13 +19,15 @@ _NAMES = {
 }
 __all__ = [
     "Action", "Check", "Checking", "Command", "Context", "DatabaseAction", "Names", "Operator", "Options", "Outcome",
-    "Result", "Sql", "StepContext", "StepFailure", "Undone", "Verdict", "abort", "preview", "resume", "run",
+    "Range", "Result", "Role", "Sql", "StepContext", "StepFailure", "Undone", "Verdict", "abort", "preview", "resume",
+    "run",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
-    from drydock.engine.actions.base import Action, Checking, DatabaseAction
+    from drydock.engine.actions.base import Action, Checking, DatabaseAction, Role
     from drydock.engine.api import abort, preview, resume, run
     from drydock.engine.execution.outcome import Outcome
+    from drydock.engine.language.arguments import Range
     from drydock.engine.language.shell_text import Command
     from drydock.engine.language.sql_text import Sql
     from drydock.engine.language.values import Names

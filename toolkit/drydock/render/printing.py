@@ -118,7 +118,7 @@ def as_macro(write: Callable[..., str]) -> Callable[..., Markup]:
     """For a template, where the body of {% call %} is the first argument."""
 
     def macro(*arguments: object, caller: Callable[[], str] | None = None) -> Markup:
-        return Markup(write(*([str(caller()).strip()] if caller else []), *arguments))
+        return Markup(write(*([str(caller()).strip()] if caller else []), *arguments) + "\n")
 
     return macro
 
