@@ -21,7 +21,7 @@ _HERE = Path(__file__).parent
 _MACROS = Queries(_HERE / "macros.psql")
 _VARIABLE = re.compile(r":'?dd_(\w+)")
 _TO_LOCK = Query("", "select field, name, version from :dd_records union select field, name, version from :dd_wishes")
-_FIRST_VALUES = {"advice": "", "fall_back": "", "quiet": "false", "recorded": "[]", "wanted": "[]", "deprecated": "{}"}
+_FIRST_VALUES = {"advice": "", "fall_back": "", "recorded": "[]", "wanted": "[]", "deprecated": "{}"}
 
 
 def by_hand_reason(outline: Outline) -> str:

@@ -16,7 +16,7 @@ from drydock.render.psql.writer import Writer, only_if
 from drydock.targets.queries import Binding, Query, Unknown
 
 _NOT_FOR_ROWS = ("about", "expect", "if", "exit", "materialized")
-WARN = "\\if :dd_ok \\else \\warn Warning: :dd_summary \\endif \\set dd_quiet false"
+WARN = "\\if :dd_ok \\else \\warn Warning: :dd_summary \\endif"
 
 
 class StepSql:
@@ -166,12 +166,10 @@ class StepSql:
                 binding = self._bind(part.query)
                 if binding.condition is False:
                     return ""
-                passed = "select true as ok, true as quiet, '' as summary \\gset dd_\n" * (
-                    binding.condition is not True
-                )
+                passed = "select true as ok, '' as summary \\gset dd_\n" * (binding.condition is not True)
                 return f"{passed}{self.judged(part.query)}\n{self._out.go_on_if_ok()}"
             case Note():
-                return f"{self._noted(part)}\n\\set dd_quiet true\n{self._out.go_on_if_ok()}"
+                return f"{self._noted(part)}\n{self._out.go_on_if_ok()}"
             case Write():
                 return self._written(part)
             case Assign():
@@ -218,7 +216,7 @@ class StepSql:
     def _tally(self) -> Iterator[str]:
         if results := self.at.statements.results:
             counts = ", ".join(f"'{name}: ' || (:'dd_progress'::jsonb ->> '{name}')" for name in results)
-            yield f"select concat_ws(', ', {counts}) as tally, :'dd_summary' = '' as quiet \\gset dd_ \\echo :dd_tally"
+            yield f"select concat_ws(', ', {counts}) as tally \\gset dd_ \\echo :dd_tally"
 
     def _answer(self, binding: Binding, ending: str) -> str:
         words = {key: text for key, text in binding.words.items() if key not in _NOT_FOR_ROWS}
