@@ -21,6 +21,7 @@ class CommandEntry(NamedTuple):
 COMMANDS = {
     "demo": CommandEntry("runbooks.demo:demo", "Start here", "Watch a live rollout on a throwaway database."),
     "install": CommandEntry("migrations.install:install", "Start here", "Install or upgrade Drydock's schemas."),
+    "uninstall": CommandEntry("migrations.install:uninstall", "Start here", "Take the gate off a queue."),
     "run": CommandEntry("runbooks.run:run", "Runbooks", "Show a runbook's plan, then execute it."),
     "resume": CommandEntry("runbooks.run:resume", "Runbooks", "Finish a run that stopped."),
     "abort": CommandEntry("runbooks.run:abort", "Runbooks", "Undo a run that stopped, back to the recorded state."),

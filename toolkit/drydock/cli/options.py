@@ -18,7 +18,10 @@ Params = Annotated[
     list[str] | None, typer.Option("--param", "-p", metavar="NAME=VALUE", help="A parameter of the runbook.")
 ]
 TargetName = Annotated[
-    str, typer.Option("--target", metavar="NAME", envvar="DRYDOCK_TARGET", help="The queue system to drive.")
+    str,
+    typer.Option(
+        "--target", metavar="NAME", envvar="DRYDOCK_TARGET", help="The queue system, or a file that describes one."
+    ),
 ]
 QueueMigrations = Annotated[
     Path | None, typer.Option(metavar="DIR", help="The queue system's own migrations, if its sample fleet needs them.")

@@ -14,7 +14,7 @@ from drydock.engine.execution.outcome import Outcome
 from drydock.engine.execution.stopping import telling_loss_from_takeover
 from drydock.engine.journal.lease import await_silence
 from drydock.engine.journal.reading import Recipe, Run, StepRecord
-from drydock.engine.journal.session import Session
+from drydock.engine.journal.session import Session, target_type
 from drydock.engine.journal.writing import Journal
 from drydock.engine.language.arguments import arguments_of
 from drydock.engine.language.model import Runbook
@@ -32,7 +32,7 @@ from drydock.engine.steps.events import Notice
 from drydock.engine.steps.inherited import recall_environment, recall_placeholders, variables_for_commands
 from drydock.engine.steps.operator import Operator, Preview, PreviewedStep
 from drydock.targets.base import Target
-from drydock.targets.registry import DEFAULT_TARGET, find_target
+from drydock.targets.registry import DEFAULT_TARGET
 from drydock.wording import suggest
 
 _DEFAULTS = Options()
@@ -175,7 +175,7 @@ def abort(
 def _checked_plan(runbook: str | Path | Runbook, params: Given, dsn: str | None, target: str, *, lint: bool) -> Plan:
     loaded = runbook if isinstance(runbook, Runbook) else load_runbook(runbook)
     try:
-        plan = run_inputs.plan_for(loaded, params, find_target(target))
+        plan = run_inputs.plan_for(loaded, params, target_type(target, dsn))
     except InvalidInputError:
         _suspect_the_target(loaded, params, dsn, target)
         raise

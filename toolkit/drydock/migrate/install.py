@@ -96,6 +96,26 @@ def install(
             raise
 
 
+def apply_sql(
+    dsn: str | None, name: str, text: str, limits: Limits | None = None, observer: Observer | None = None
+) -> None:
+    """One transaction, which takes its locks as a migration does: briefly, and again until it has them."""
+    script = Source(name, text).script
+    with MigrationSession(dsn, limits or Limits(), observer or Observer()) as session:
+
+        def attempt() -> None:
+            with session.exclusive_transaction():
+                session.conn.execute(_OUR_SETTINGS.encode())
+                run_script(session, script, quiet=True)
+
+        try:
+            session.retrying(attempt)
+        except StatementError as error:
+            rights = " Connect as the owner of the queue's tables, with CREATE on the database."
+            error.remedy = f"Nothing of {name} was changed." + rights * (error.sqlstate == "42501")
+            raise
+
+
 def _tell_what_was_taken(role: str, objects: str, keeps: str | None) -> None:
     """Logged, so that a program or a migration that installs the schemas says it too."""
     logging.getLogger("drydock").warning(

@@ -55,7 +55,7 @@ class PlainStep:
 
     def preconditions(self) -> list[Block]:
         queries = self.at.statements.requires if self._template is None else ()
-        queries = (*queries, *[SQL["fence_is_whole"]] * self.at.fences_functions)
+        queries = (SQL["is_ready"], *queries, *[SQL["fence_is_whole"]] * self.at.fences_functions)
         return [block for query in queries for block in self.asked(query)]
 
     def blocks(self) -> list[Block]:
@@ -139,7 +139,7 @@ class PlainStep:
                     written,
                     f"Expect {part.field} to be {value.sql if isinstance(value, Unknown) else literal(value)}.",
                 )
-            case Set():
+            case Set() if self.at.bind(part.query, self._values).condition:
                 columns = {name: Unknown(name) for name in ("name", "version", "value")}
                 *_, write = self._writing(part.field, **columns)
                 then = f"select answer.* from answer, lateral (\n    {write}\n) as written"

@@ -4,7 +4,7 @@ import shlex
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from psycopg.rows import dict_row
 
@@ -40,6 +40,15 @@ Deprecation = dict[str, Any]
 """What `deprecate` leaves for `drained`, as JSON for the journal. `workers` lists the workers' ids."""
 
 
+class Addition(NamedTuple):
+    """What `install` adds to a queue system beside Drydock's own schemas, or `uninstall` takes away."""
+
+    name: str
+    parts: list[str]
+    """A line for each, for people."""
+    sql: str
+
+
 class Target(ABC):
     """Works on the caller's connection and never commits, so a change and its journal entry commit together.
 
@@ -56,6 +65,8 @@ class Target(ABC):
     """For `verify`: (sequence, table, column), where a column draws on a sequence that it does not own."""
     fence_effect: ClassVar[str] = ""
     """What disabling a function does, where that is less than stopping every claim."""
+    labels_are_optional: ClassVar[bool] = False
+    """It has versions, but also workers without one."""
     queries: ClassVar[Queries] = Queries()
     """Its named SQL, if it is a `SqlTarget`."""
 
@@ -74,9 +85,15 @@ class Target(ABC):
         return frozenset(feature for feature in own if own[feature])
 
     @classmethod
+    def needs_version(cls) -> bool:
+        """Whether a run must be given its parameters of type version."""
+        return Feature.VERSIONS in cls.features and not cls.labels_are_optional
+
+    @classmethod
     def traits(cls) -> Values:
         """What any query can ask about the target."""
-        return {"labelled": Feature.VERSIONS in cls.features, "pausable": Feature.PAUSING in cls.features}
+        traits = {"labelled": Feature.VERSIONS, "pausable": Feature.PAUSING, "shareable": Feature.CLAIM_SHARES}
+        return {name: feature in cls.features for name, feature in traits.items()}
 
     @classmethod
     def is_present(cls, conn: Connection) -> bool:
@@ -86,6 +103,19 @@ class Target(ABC):
     @abstractmethod
     def require_installed(self) -> None:
         """Raise IncompatibleSchemaError unless the queue system is there, in a supported version."""
+
+    def addition(self, schema: str | None) -> Addition | None:
+        """Before `install`. `schema` is the queue system's own, if the operator has named it."""
+        if self.schemas == (OPS,):  # Its own schema is not ours to install, so it must be there.
+            self.require_installed()
+        return None
+
+    def removal(self) -> Addition:
+        schemas = " and ".join(each.name for each in self.schemas)
+        raise InvalidInputError(
+            f"Drydock puts no gate on the tables of {self.name}, so nothing was changed.",
+            f"To lose all that it has stored, drop the schema {schemas} yourself.",
+        )
 
     def functions(self) -> list[Function]:
         return []

@@ -1,6 +1,9 @@
 -- What is asked of every target, over its relations. A target can replace any of these by giving SQL of the same name.
 -- One without SQL asks nothing, unless the target gives some.
 
+-- name: is_ready
+-- about: Why a fence would not hold
+
 -- name: functions_exist
 -- about: Functions that do not exist
 -- if: function
@@ -66,6 +69,10 @@ select * from unnest(:fields, :names, :versions) as wanted (field, name, version
 
 -- name: ready_to_deprecate
 -- about: What a drain would have to wait out, while the workers may as well go on claiming
+
+-- name: pause_is_narrow
+
+-- name: prompt_workers
 
 -- name: deprecate
 

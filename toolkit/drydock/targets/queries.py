@@ -101,6 +101,7 @@ class Binding:
         self._values = {**values, **query.constants} | {name: values[source] for name, source in query.sources.items()}
         own = supplied(query.name) or query
         self.words = {**query.words, **own.words}
+        own = own if own.text else query
         self.condition = self._holds(self.words.get("if", "")) if own.text else False
         """Whether it applies: True, False, or a SQL condition."""
         self._first: list[str] = []

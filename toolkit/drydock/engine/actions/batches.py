@@ -244,6 +244,8 @@ class ReplayJobs(Batched):
         return count(found, "dead job") + (f", such as {examples}" if examples else "")
 
     def diagnose(self, ctx: Context) -> Sequence[str]:
+        if Feature.BACKLOG not in ctx.target.features:
+            return ()
         return ctx.target.ask(SQL["are_served"].over(watched="queue_backlog"), self.values(ctx)).details
 
     def tally(self, progress: _Replaying) -> str:

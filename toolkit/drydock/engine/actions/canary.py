@@ -34,7 +34,7 @@ class _OnVersion(SqlAction):
         return Setting("retired", self.function, self.version)
 
     def needs(self) -> set[Feature]:
-        return {Feature.CLAIM_SHARES}
+        return {Feature.VERSIONS}
 
     def _fall_back(self, ctx: StepContext, *, condemned: bool) -> Undone | None:
         """Inside a transaction. Returns None if an undo before this one has barred the version already."""
@@ -78,6 +78,9 @@ class SetShare(_OnVersion, SettingsAction):
     share: Annotated[float | None, "From 0 to 1. Without it, the version is unrestricted.", FRACTION] = None
     statements = Statements(requires=_NAMES_ARE_RIGHT, closing=(Assign("share", "function", "share", "version"),))
 
+    def needs(self) -> set[Feature]:
+        return {Feature.CLAIM_SHARES}
+
     def describe(self) -> str:
         amount = "without restriction" if self.share is None else f"{_percent(self.share)} of the jobs"
         return f"Let {self.function} {self.version} claim {amount}"
@@ -106,6 +109,9 @@ class Admit(SetShare):
     def describe_undo(self) -> str:
         return _FALL_BACK
 
+    def needs(self) -> set[Feature]:
+        return {Feature.VERSIONS} if self.share is None else {Feature.CLAIM_SHARES}
+
     def writes(self) -> dict[Setting, Value]:
         return {self._share: self.share}
 
@@ -128,6 +134,7 @@ class MakeRoom(_OnVersion, SqlChange):
     after: Annotated[timedelta, "How long to wait for a new worker first."] = timedelta(seconds=15)
     statements = Statements(
         requires=_NAMES_ARE_RIGHT,
+        only_with=frozenset({Feature.DEPRECATING}),
         checks=(Ask(SQL["new_worker_is_up"]),),
         patience=("after",),
         only_delays=True,
@@ -185,6 +192,7 @@ class Prove(_OnVersion, SqlCheck):
     statements = Statements(
         requires=(SQL["has_samples"], *_NAMES_ARE_RIGHT, SQL["has_baseline"]),
         opening=(Assign("share", "function", "share", "version", only_if_given=True), Note(SQL["note_since"])),
+        turn=(Write(SQL["prompt_workers"]),),
         checks=(Ask(SQL["is_proven"]),),
         patience=("watch", "timeout"),
         fall_back=Set("retired", SQL["rollback"].given(has_failed=True)),
@@ -204,6 +212,9 @@ class Prove(_OnVersion, SqlCheck):
 
     def describe_undo(self) -> str:
         return _FALL_BACK
+
+    def needs(self) -> set[Feature]:
+        return {Feature.CLAIM_SHARES} if self.samples or self.share is not None else {Feature.VERSIONS}
 
     def values(self, ctx: Context) -> dict[str, object]:
         """Under `preflight` it judges the time just past."""

@@ -3,6 +3,7 @@ select function_name as name, version, false as value from {versions} as version
 where (function_name, version) = (:function, :version) and retired
 
 -- name: new_share
+-- if: shareable
 select :function as name, :version as version, :share::float8 as value where :share::float8 is distinct from (
     select share from {versions} as versions where (function_name, version) = (:function, :version))
 

@@ -79,11 +79,13 @@ class CheckNeighbours(OnFunctions, SqlCheck):
 
 
 @dataclass(frozen=True, kw_only=True)
-class CheckServed(OnBacklog, SqlCheck):
+class CheckServed(SqlCheck):
     """Fails if waiting jobs would not be claimed: their queue is paused, or no live and unfenced worker runs them."""
 
     queue: Annotated[Names, "The queues. Without it, all."] = NO_NAMES
-    statements = Statements(checks=(Ask(SQL["are_served"].over(watched="queue_backlog")),))
+    statements = Statements(
+        only_with=frozenset({Feature.BACKLOG}), checks=(Ask(SQL["are_served"].over(watched="queue_backlog")),)
+    )
 
     def describe(self) -> str:
         return f"Check that workers are claiming the waiting jobs of {listing(self.queue) or 'every queue'}"

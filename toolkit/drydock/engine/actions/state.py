@@ -105,7 +105,9 @@ class SetPaused(SettingsAction):
     holds = (("queue", "queue"),)
     queue: Annotated[Names, "The queues."]
     value: Annotated[bool, "true pauses them."]
-    statements = Statements(requires=(SQL["queues_exist"],), closing=(Assign("paused", "queue", "value"),))
+    statements = Statements(
+        requires=(SQL["queues_exist"],), warns=(SQL["pause_is_narrow"],), closing=(Assign("paused", "queue", "value"),)
+    )
 
     def describe(self) -> str:
         return f"{'Pause' if self.value else 'Resume'} queue {listing(self.queue)}"

@@ -48,6 +48,8 @@ class Retire(OnFunctions, SqlChange):
         return f"would retire {listing(sorted(labels)) or 'nothing'}"
 
     def report(self, ctx: StepContext, done: Changes) -> Result:
+        if not self.keep and not done.settings and ctx.target.labels_are_optional:
+            return Result("Not applicable: these workers carry no version labels.", done.results, skipped=True)
         kept = f"; {self.keep} may claim" if self.keep else ""
         return Result(f"Retired {listing(done.results['retired']) or 'nothing new'}{kept}.", done.results)
 
@@ -59,7 +61,8 @@ class Reinstate(Retire):
     sample_data = frozenset({SampleData.EARLIER_VERSION})
     keep: Annotated[str | None, "The version to go back to."] = None
     statements = replace(
-        Retire.statements, requires=(SQL["functions_exist"], SQL["label_has_run"], SQL["another_label_may_claim"])
+        Retire.statements,
+        requires=(*Retire.statements.requires[:2], SQL["label_has_run"], SQL["another_label_may_claim"]),
     )
 
     def describe(self) -> str:

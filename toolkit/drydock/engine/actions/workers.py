@@ -100,7 +100,7 @@ class Drain(SqlCheck):
         ctx.target.assist_drain(self.function, self.queue)
 
     def _functions_drained(self, ctx: Context) -> Check:
-        deprecations = [step.output for step in ctx.done_steps(Role.DEPRECATE)]
+        deprecations = [step.output for step in ctx.done_steps(Role.DEPRECATE, or_passed_over=True) if step.output]
         return ctx.target.drained(self.function, deprecations) if self.function else _NOTHING_RUNS
 
     def _queues_drained(self, ctx: Context) -> Check:
@@ -155,6 +155,7 @@ class Confirm(OnFunctions, SqlCheck):
 
     statements = Statements(
         requires=(SQL["functions_exist"],),
+        turn=(Write(SQL["prompt_workers"]),),
         checks=(Ask(SQL["confirmed"], _are_up), Ask(SQL["started_after_deploy"])),
         patience=("timeout",),
     )

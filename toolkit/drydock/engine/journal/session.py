@@ -1,7 +1,7 @@
 """The executor's connection, with the target and the journal's reader on it."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import Self
 
@@ -12,17 +12,25 @@ from drydock.db.errors import IncompatibleSchemaError, translated_errors
 from drydock.db.schema import OPS, QUEUE
 from drydock.engine.journal.reading import History
 from drydock.targets.base import Target
-from drydock.targets.registry import DEFAULT_TARGET, find_target, targets_present
+from drydock.targets.registry import DEFAULT_TARGET, UnknownTargetError, find_target, targets_present
 
 _ANSWER_MARGIN = 10.0
+
+
+def target_type(name: str, dsn: str | None) -> type[Target]:
+    """It connects only for a name that no package has."""
+    with suppress(UnknownTargetError):
+        return find_target(name)
+    with translated_errors(), connect(dsn, purpose="executor") as conn:
+        return find_target(name, conn)
 
 
 class Session:
     def __init__(self, dsn: str | None = None, target: str = DEFAULT_TARGET) -> None:
         self.dsn = resolve_dsn(dsn)
-        self._target_type = find_target(target)
         self._connect()
         try:
+            self._target_type = find_target(target, self.conn)
             with translated_errors(), self._suggesting_a_target(journal=True):
                 OPS.require(self.conn, self._target_type.install_command)
         except BaseException:
@@ -50,7 +58,7 @@ class Session:
         return f"{self.conn.info.dbname} on {self.conn.info.host}:{self.conn.info.port}"
 
     def use_target(self, name: str) -> None:
-        self._target_type, self._target = find_target(name), None
+        self._target_type, self._target = find_target(name, self.conn), None
 
     def reconnect(self) -> None:
         self.conn.close()

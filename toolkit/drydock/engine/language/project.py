@@ -12,6 +12,7 @@ from drydock.db.redaction import register_secret
 from drydock.engine.language.document import Block, Node, parse_document, read_text
 from drydock.engine.language.problems import Problem, RunbookError
 from drydock.migrate import PLAIN_VARIABLE, SECRET_VARIABLE
+from drydock.targets.registry import is_target_file
 from drydock.wording import suggest
 
 FILE_NAMES = ("drydock.yaml", "drydock.yml")
@@ -100,8 +101,11 @@ def load_environment(name: str, start: Path | None = None) -> Environment:
         raise RunbookError(problems)
     if name not in environments:
         raise ConfigurationError(f"{path} has no environment {name}.", suggest(name, environments, "environment"))
+    target = texts.get("target")
+    if target and is_target_file(target):
+        target = str(path.parent / target)
     others = [str(each["dsn_env"]) for each in environments.values() if isinstance(each, Block) and "dsn_env" in each]
-    return Environment(CommandEnvironment(name, variables, others), texts, texts.get("target"), params, placeholders)
+    return Environment(CommandEnvironment(name, variables, others), texts, target, params, placeholders)
 
 
 def _placeholders(blocks: list[Block], problems: list[Problem]) -> dict[str, str]:

@@ -11,6 +11,7 @@ from drydock.engine.planning.renewal import command_param, commands_after
 from drydock.engine.steps.context import Context
 from drydock.engine.steps.operator import Preview, PreviewedStep
 from drydock.targets.model import Feature, function_subject
+from drydock.targets.queries import DEFAULTS
 from drydock.wording import listing
 
 
@@ -29,6 +30,7 @@ def run_preflight(session: Session, plan: Plan) -> Preview:
     with session.reading():
         ctx = Context(session)
         require_free(session.conn, ctx.target.name, plan.subjects())
+        ctx.target.require(DEFAULTS["is_ready"], {})
         warnings = []
         for step, action in plan.known_actions():
             for feature in sorted(action.needs() - ctx.target.features):
@@ -61,6 +63,10 @@ def _require_renewal(ctx: Context, plan: Plan) -> None:
         if action.role is Role.DEPRECATE and not commands_after(step.id, plan.steps)
         for subject in action.subjects()
     ]
+    if names and not plan.runbook.leaves_changes and Feature.DEPRECATING not in ctx.target.features:
+        ctx.target.require(
+            DEFAULTS["workers_come_back"], {"function": names, "parameter": command_param(plan.runbook) or None}
+        )
     if not names or plan.runbook.leaves_changes or not ctx.target.after_deprecation(names):
         return
     enabled = {function.name for function in ctx.target.functions() if function.enabled}

@@ -23,7 +23,7 @@ from drydock.targets.model import Feature
 
 
 def plan_for(runbook: Runbook, given: Given, target: type[Target] | Target) -> Plan:
-    versions_optional = Feature.VERSIONS not in target.features
+    versions_optional = not target.needs_version()
     params = resolve_params(runbook, given, versions_optional=versions_optional)
     plan = make_plan(runbook, params, versions_optional=versions_optional)
     left_out = {name for name, param in runbook.params.items() if param.type == "version" and params[name] is None}
@@ -33,6 +33,11 @@ def plan_for(runbook: Runbook, given: Given, target: type[Target] | Target) -> P
                 each.source for template in templates_in(step.step.arguments.get(name)) for each in template.expressions
             }
             if argument.required and argument.kind == "text" and not argument.nullable and used & left_out:
+                if Feature.VERSIONS in target.features:
+                    raise InvalidInputError(
+                        f"Step {step.id} needs workers that carry version labels.",
+                        f"Nothing was changed. Add: -p {min(used & left_out)}=VERSION",
+                    )
                 raise missing_feature(step.id, target.name, Feature.VERSIONS)
     return plan
 

@@ -86,7 +86,7 @@ class Context:
     def target(self) -> Target:
         return self.session.target
 
-    def done_steps(self, role: Enum) -> list[StepRecord]:
+    def done_steps(self, role: Enum, *, or_passed_over: bool = False) -> list[StepRecord]:
         """The run's finished steps that play that part, in order."""
         return []
 
@@ -122,9 +122,13 @@ class StepContext(Context):
         self._roles = roles
         self._announced = False
 
-    def done_steps(self, role: Enum) -> list[StepRecord]:
+    def done_steps(self, role: Enum, *, or_passed_over: bool = False) -> list[StepRecord]:
         steps = self.session.history.steps(self.journal.run_id)
-        return [step for step in steps if self._roles.get(step.id) is role and step.status == "done"]
+        return [
+            step
+            for step in steps
+            if self._roles.get(step.id) is role and (step.status == "done" or (or_passed_over and step.is_finished))
+        ]
 
     def recorded(self) -> dict[Setting, Recorded]:
         return self.settings.recorded()

@@ -71,8 +71,11 @@ def _queue_systems(conn: Connection, script: ParsedFile, own: OwnTarget) -> list
     if not script.contracts:
         return []
     registered = (entry.load() for entry in entry_points(group="drydock.targets"))
-    present = [target for target in registered if target is not own and target.is_present(conn)]
-    return [target(conn) for target in (own, *present) if target]
+    from_files = (
+        each for entry in entry_points(group="drydock.target_files") for each in entry.load().installed_in(conn)
+    )
+    present = [*(target for target in registered if target.is_present(conn)), *from_files]
+    return list({system.name: system for system in (target(conn) for target in (*present, own) if target)}.values())
 
 
 def refuse_kept_version(script: ParsedFile, keep: str | None) -> None:

@@ -24,7 +24,6 @@ from drydock.render.psql.terms import InexpressibleError, NotKnownError, one_lin
 from drydock.render.psql.values import condition_sql
 from drydock.render.psql.writer import only_if
 from drydock.targets.base import Target
-from drydock.targets.model import Feature
 from drydock.targets.queries import Unknown
 from drydock.wording import listing
 
@@ -90,6 +89,11 @@ class Script:
 
     def _of_the_whole(self) -> Iterator[str]:
         """The target's own checks of the fences and the deprecations, which need more than one step to tell."""
+        yield from (
+            StepSql(each.at).judged(SQL["is_ready"], ":dd_require")
+            for each in self.steps[:1]
+            if not each.at.step.planned.ruled_out
+        )
         due = [section.at for section in self.steps if not section.at.step.planned.ruled_out]
         fences = [step for at in due if at.fences_functions and "dd_steps" not in str((step := StepSql(at)).given)]
         if fences:
@@ -133,7 +137,7 @@ def write_script(runbook: Runbook, given: Given, target: type[Target]) -> Script
 
 
 def _write(runbook: Runbook, given: Given, target: type[Target]) -> Script:
-    outline = make_outline(runbook, given, versions_optional=Feature.VERSIONS not in target.features)
+    outline = make_outline(runbook, given, versions_optional=not target.needs_version())
     read = {
         (step.prefix, step_id)
         for step, expression in outline.expressions()

@@ -1,0 +1,226 @@
+-- All that Drydock adds for one queue, but for the triggers on its tables. Installing again applies this again.
+-- Only function bodies name the queue's columns, so nothing here stands in the way of the queue's own migrations.
+
+create table if not exists <<gate>>.installation (
+    only_row boolean primary key default true check (only_row),
+    format integer not null default 1,
+    name text not null,
+    description text not null,
+    queue_schema text not null,
+    tables text[] not null,
+    digest text not null,
+    checksum text,
+    writes bigint not null default 0
+);
+
+create table if not exists <<gate>>.settings (
+    field text not null check (field in ('enabled', 'paused', 'retired')),
+    name text not null,
+    version text not null default '',
+    value boolean not null,
+    revision bigint not null default 0,
+    changed_by text,
+    changed_at timestamptz,
+    reason text,
+    primary key (field, name, version)
+);
+
+-- Sessions that have asked for jobs. It has no key, so that noting one never waits for another.
+create table if not exists <<gate>>.seen (
+    pid integer not null,
+    application_name text not null,
+    function_name text not null,
+    version text not null,
+    worker text,
+    queues text[] not null,
+    first_at timestamptz not null,
+    seen_at timestamptz not null
+);
+
+-- A pooler may add " - HOST" to the name.
+create or replace function <<gate>>.label() returns text[] language sql stable as $body$
+    select coalesce(regexp_match(current_setting('application_name'),
+        '^([A-Za-z0-9][A-Za-z0-9_.:/+-]*)@([A-Za-z0-9][A-Za-z0-9_.:@/+-]*)(?: - .*)?$'), '{default,unlabelled}')
+$body$;
+
+-- At most once a second for each session and worker.
+create or replace function <<gate>>.note(claimant text, queue text) returns void language plpgsql as $body$
+declare
+    label text[];
+    is_serializable boolean := current_setting('transaction_isolation') = 'serializable';
+    second text := current_setting('application_name') || date_trunc('second', statement_timestamp());
+    noted text := coalesce(current_setting('<<gate>>.claimants', true), '');
+begin
+    if starts_with(noted, second) and (claimant is null or strpos(noted, '|' || claimant || '|') > 0) then
+        return;
+    end if;
+    perform set_config('<<gate>>.polled', second, false), set_config('<<gate>>.claimants',
+        concat(case when starts_with(noted, second) then noted else second end, '|', claimant, '|'), false);
+    label := <<gate>>.label();
+    begin
+        -- A serializable transaction that read this table could be made to fail by another, so it only adds to it.
+        if not is_serializable then
+            update <<gate>>.seen set seen_at = clock_timestamp(), worker = coalesce(claimant, worker),
+                queues = case when queue is null or queue = any(queues) then queues else queues || queue end
+            where ctid = (
+                select ctid from <<gate>>.seen
+                where (pid, function_name, version) = (pg_backend_pid(), label[1], label[2])
+                    and coalesce(worker = claimant, true) and seen_at > now() - interval '30 minutes'
+                order by worker = claimant desc nulls last, seen_at desc limit 1 for update skip locked);
+            if found then
+                return;
+            end if;
+            perform <<gate>>.forget_old_sessions();
+        end if;
+        insert into <<gate>>.seen values (pg_backend_pid(), current_setting('application_name'), label[1], label[2],
+            claimant, array_remove(array[queue], null), clock_timestamp(), clock_timestamp());
+    exception when others then
+        -- A claim never fails for this. A job whose worker is not known counts in every drain.
+        null;
+    end;
+end $body$;
+
+-- The last row of each label stays, so that a later rollout retires it.
+create or replace function <<gate>>.forget_old_sessions() returns void language sql as $body$
+    delete from <<gate>>.seen where ctid = any(array(
+        select ctid from <<gate>>.seen
+        where seen_at < now() - interval '1 hour' and (function_name, version, seen_at) not in (
+            select function_name, version, max(seen_at) from <<gate>>.seen group by 1, 2)
+        for update skip locked))
+$body$;
+
+create or replace function <<gate>>.may_claim(queue text, claimant text) returns boolean
+language plpgsql set lock_timeout = 0 as $body$
+declare
+    label text[] := <<gate>>.label();
+    is_barred boolean;
+begin
+    -- Held until the claim commits. A fence takes it exclusively, and so waits for the claims under way.
+    perform pg_advisory_xact_lock_shared(1146373972, hashtext('<<gate>>'));
+    if current_setting('transaction_isolation') <> 'read committed' then
+        begin
+            perform from <<gate>>.installation for share;
+        exception when serialization_failure then
+            -- A setting has changed since this snapshot was taken. The worker asks again, with a new one.
+            return false;
+        end;
+    end if;
+    select bool_or(field <> 'paused' or (name = queue) is not false) into is_barred from <<gate>>.settings
+    where value = (field <> 'enabled') and (field = 'paused' or name = label[1] and version in ('', label[2]));
+    if is_barred is null then
+        -- Nothing can change while the lock is held, so the transaction's other rows need not ask.
+        perform set_config('<<gate>>.open', 'yes', true);
+    end if;
+    perform <<gate>>.note(coalesce(claimant, ''), queue);
+    return is_barred is not true;
+end $body$;
+
+-- A poll that finds no job updates no row, so only a trigger on the statement sees it.
+create or replace function <<gate>>.note_poll() returns trigger
+language plpgsql security definer set search_path = pg_catalog, pg_temp as $body$
+begin
+    if current_query() ~* <<poll_literal>> and not starts_with(current_setting('application_name'), 'drydock ') then
+        perform <<gate>>.note(null, null);
+    end if;
+    return null;
+end $body$;
+
+create or replace function <<gate>>.wake() returns void language plpgsql set search_path = <<path>> as $body$
+begin
+    execute <<wake_literal>>;
+end $body$;
+
+create or replace function <<gate>>.stamp() returns trigger language plpgsql as $body$
+begin
+    if tg_op = 'INSERT' and new.value = (new.field = 'enabled') then
+        return new;
+    end if;
+    perform pg_advisory_xact_lock(1146373972, hashtext('<<gate>>'));
+    -- Whoever raised a fence acts on it next, so a crash must not take it down again.
+    perform set_config('synchronous_commit', 'on', true) where current_setting('synchronous_commit') = 'off';
+    -- set() passes revision -1 to vouch for changed_by and reason. Any other write keeps only what it changed itself.
+    if tg_op = 'UPDATE' and new.revision <> -1 then
+        new.changed_by := nullif(new.changed_by, old.changed_by);
+        new.reason := nullif(new.reason, old.reason);
+    end if;
+    new.changed_by := coalesce(new.changed_by, session_user);
+    new.changed_at := clock_timestamp();
+    update <<gate>>.installation set writes = writes + 1 returning writes into new.revision;
+    begin
+        perform <<gate>>.wake();
+    exception when others then
+        raise warning 'The workers could not be woken, and go on at their next poll: %', sqlerrm;
+    end;
+    return new;
+end $body$;
+
+create or replace trigger stamp before insert or update on <<gate>>.settings
+    for each row execute function <<gate>>.stamp();
+
+create or replace function <<gate>>.checksum() returns text language sql stable as $body$
+    select encode(sha256(convert_to(string_agg(concat(proname, prosrc, prosecdef), '' order by proname), 'UTF8')), 'hex')
+    from pg_catalog.pg_proc where pronamespace = '<<gate>>'::regnamespace
+$body$;
+
+-- Why a fence would not hold.
+create or replace view <<gate>>.faults as
+select format('the table %s no longer exists', gated) as fault
+from <<gate>>.installation, unnest(tables) as gated where to_regclass(gated) is null
+union all
+select format('the trigger <<gate>> on %s has been %s', part, case when tgname is null then 'dropped' else 'disabled' end)
+from <<gate>>.installation, unnest(tables) as gated,
+    lateral (select to_regclass(gated) union select relid from pg_partition_tree(to_regclass(gated))) as parts (part)
+    left join pg_catalog.pg_trigger on (tgrelid, tgname) = (part, '<<gate>>')
+where part is not null and (tgenabled in ('O', 'A')) is not true
+union all
+select 'a function in the schema <<gate>> has been changed' from <<gate>>.installation where checksum <> <<gate>>.checksum()
+union all
+select 'the trigger stamp on <<gate>>.settings has been dropped or disabled' where not exists (
+    select from pg_catalog.pg_trigger where (tgrelid, tgname) = ('<<gate>>.settings'::regclass, 'stamp') and tgenabled in ('O', 'A'));
+
+create or replace function <<gate>>.set(
+    field text, name text, version text, value boolean, actor text default null, reason text default null
+) returns void language plpgsql as $body$
+#variable_conflict use_variable
+begin
+    if value = (field <> 'enabled') and exists (select from <<gate>>.faults) then
+        raise exception 'That would stop no claim, because %', (select min(fault) from <<gate>>.faults)
+            using hint = <<install_literal>>;
+    end if;
+    insert into <<gate>>.settings (field, name, version, value) values (field, name, version, field = 'enabled')
+    on conflict do nothing;
+    update <<gate>>.settings as setting set value = value, revision = -1, changed_by = actor, reason = reason
+    where (setting.field, setting.name, setting.version) = (field, name, version);
+end $body$;
+
+create or replace view <<gate>>.functions as
+select name as function_name, coalesce(value, true) as enabled, coalesce(revision, 0) as revision, changed_by, changed_at, reason
+from (select 'default' union select function_name from <<gate>>.seen
+    union select name from <<gate>>.settings where field <> 'paused') as known (name)
+    left join (select * from <<gate>>.settings where field = 'enabled') as setting using (name);
+
+create or replace view <<gate>>.queues as
+select name as queue, value as paused, revision, changed_by, changed_at, reason from <<gate>>.settings where field = 'paused';
+
+create or replace view <<gate>>.versions as
+select function_name, version, coalesce(value, false) as retired, null::float8 as share, last_started_at, created_at,
+    '{}'::text[] as kinds, '{}'::text[] as queues, coalesce(revision, 0) as revision, changed_by, changed_at, reason
+from (select function_name, version, max(seen_at) as last_started_at, min(first_at) as created_at
+    from <<gate>>.seen group by 1, 2) as seen
+    full join (select name as function_name, * from <<gate>>.settings where field = 'retired') as setting
+    using (function_name, version);
+
+create or replace view <<gate>>.sessions as
+select *, (pid, application_name) in (select pid, application_name from pg_catalog.pg_stat_activity) as is_connected
+from <<gate>>.seen;
+
+-- A row for each label. Neither a pool of connections nor a pooler lets processes be counted.
+create or replace view <<gate>>.labels as
+select function_name, version, min(first_at) as started_at, max(seen_at) as heartbeat_at,
+    case when retired then 'retired' when enabled then 'active' else 'fenced' end as state,
+    bool_or(seen_at > statement_timestamp() - case when is_connected then interval '2 minutes' else '2 seconds' end) as present,
+    coalesce(array_agg(distinct queue) filter (where queue is not null), '{}') as queues
+from <<gate>>.sessions left join unnest(queues) as queue on true
+    join (select function_name, version, retired from <<gate>>.versions) as versions using (function_name, version)
+    join <<gate>>.functions using (function_name)
+group by function_name, version, retired, enabled;

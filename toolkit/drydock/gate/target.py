@@ -1,0 +1,171 @@
+"""The target that a description gives."""
+
+import shlex
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from psycopg import sql
+
+from drydock.db.connect import Connection
+from drydock.db.errors import IncompatibleSchemaError, InvalidInputError
+from drydock.db.literals import literal
+from drydock.gate.description import Description, load_description, read_description
+from drydock.gate.installing import candidates, check_shape, digest, filled, gate_sql, locate
+from drydock.targets.base import Addition
+from drydock.targets.model import Feature, Queue, Version
+from drydock.targets.queries import Queries
+from drydock.targets.sql import SqlTarget
+from drydock.wording import count, listing
+
+if TYPE_CHECKING:
+    from drydock.migrate.reading.directives import Contract
+
+UNLABELLED = "unlabelled"
+_GATES = """
+    select nspname from pg_catalog.pg_namespace join pg_catalog.pg_class on relnamespace = pg_namespace.oid
+    where nspname like 'drydock\\_%' and relname = 'installation'
+"""
+
+
+class GatedTarget(SqlTarget):
+    """Subclass it with `described_in=PATH`."""
+
+    labels_are_optional = True
+    description: ClassVar[Description]
+
+    def __init_subclass__(cls, described_in: Path | Description | None = None, option: str = "") -> None:
+        """`option` is what follows --target, if that is not its name."""
+        if described_in:
+            described = load_description(described_in) if isinstance(described_in, Path) else described_in
+            cls.description, cls.name = described, described.name
+            cls.install_command = f"drydock install --target {shlex.quote(option or cls.name)}"
+            words = {"name": cls.name, "install": cls.install_command, "labels": described.labels}
+            words = {key: " ".join(text.replace("{", "(").replace("}", ")").split()) for key, text in words.items()}
+            text = Path(__file__).with_name("queries.sql").read_text(encoding="utf-8")
+            spans = literal(described.claims_span_queues and described.has("queue"))
+            cls.queries = Queries(filled(text, gate=described.gate, claims_span_queues=spans, **words))
+            super().__init_subclass__()
+
+    @classmethod
+    def implied_features(cls) -> frozenset[Feature]:
+        needs = {Feature.DEAD_JOBS: "retry", Feature.RESCUING: "requeue"}
+        supplied = super().implied_features()
+        return frozenset(each for each in supplied if each not in needs or cls.description.has(needs[each]))
+
+    @staticmethod
+    def of_file(path: Path) -> "type[GatedTarget]":
+        described = load_description(path)
+        if described.name in entry_points(group="drydock.targets").names:
+            raise InvalidInputError(
+                f"{path} has the name of the target {described.name}.", "Give it a name of its own."
+            )
+        return _target_of(described, str(path))
+
+    @staticmethod
+    def installed_in(conn: Connection) -> "list[type[GatedTarget]]":
+        """Those that came from files. The database keeps each one's, so that a run can go on from any machine."""
+        registered = {f"drydock_{name.replace('-', '_')}" for name in entry_points(group="drydock.targets").names}
+        query = sql.SQL("select name, description from {}.installation")
+        gates = [gate for (gate,) in conn.execute(_GATES) if gate not in registered]
+        rows = (row for gate in gates for row in conn.execute(query.format(sql.Identifier(gate))))
+        return [_target_of(read_description(text, f"{name}.yaml"), name) for name, text in rows]
+
+    @classmethod
+    def is_present(cls, conn: Connection) -> bool:
+        return bool(candidates(conn, cls.description))
+
+    def require_installed(self) -> None:
+        installed = self._installed()
+        location = locate(self.conn, self.description, installed.get("queue_schema"))
+        if not installed or installed["digest"] != digest(self.description):
+            state = "is from another description or release of Drydock" if installed else "is not installed"
+            raise IncompatibleSchemaError(f"The gate for {self.name} {state}.", f"Run: {self.install_command}")
+        check_shape(self.conn, self.description, location)
+
+    def addition(self, schema: str | None) -> Addition:
+        installed, gate = self._installed(), self.description.gate
+        location = locate(self.conn, self.description, schema or installed.get("queue_schema"))
+        tables = [location.table(claim) for claim in (self.description, *self.description.also)]
+        if installed and (installed["name"], installed["tables"]) != (self.name, tables):
+            raise InvalidInputError(
+                f"The schema {gate} holds the gate of {installed['name']}, on {listing(installed['tables'])}.",
+                f"Nothing was changed. Remove that first: drydock uninstall --target {installed['name']}",
+            )
+        is_new = not self.conn.execute("select from pg_catalog.pg_namespace where nspname = %s", [gate]).fetchall()
+        text = gate_sql(self.conn, self.description, location, self.install_command, is_new=is_new)
+        return Addition(gate, self._parts(tables), text)
+
+    def removal(self) -> Addition:
+        if not (installed := self._installed()):
+            raise InvalidInputError(f"The gate for {self.name} is not installed, so nothing was changed.")
+        gate = self.description.gate
+        return Addition(gate, self._parts(installed["tables"]), f"drop schema {gate} cascade;")
+
+    def versions(self, functions: Sequence[str] | None = None) -> list[Version]:
+        return super().versions(functions) if self._installed() else []
+
+    def queues(self) -> list[Queue]:
+        counts = defaultdict[str, Counter[str]](Counter)
+        for row in self.gate_rows("select * from <<gate>>.counts()"):
+            counts[row["queue"] or ""][row["status"]] += row["jobs"]
+        query = "select queue, paused, changed_by, changed_at, reason from <<gate>>.queues"
+        states = {row.pop("queue"): row for row in self.gate_rows(query)}
+        return [Queue(name, dict(counts[name]), **states.get(name, {})) for name in sorted({*counts, *states})]
+
+    def review_fence(self, functions: Sequence[str], *, deploys: bool) -> list[str]:
+        warnings = super().review_fence(functions, deploys=deploys)
+        labels = {each.label: each.retired for each in self.versions(functions)}
+        if "default" in functions and deploys and not labels.get(UNLABELLED, bool(labels)):
+            warnings.append(
+                "These workers carry no label. Unless the new ones do, an old one that outlives the deploy, or that is "
+                "restarted, claims again once the fence is down, so the deploy must replace them all. With a label and "
+                f"-p version=VERSION, old code never claims again, and rolling-update works. {self.description.labels}"
+            )
+        return warnings
+
+    def diagnose(self, functions: Sequence[str]) -> list[str]:
+        lines = super().diagnose(functions)
+        if any(worker.version == UNLABELLED for worker in self.workers()):
+            lines.append(
+                "Workers without a label have asked for jobs. If those are the new ones, their label has not reached "
+                f"the database. {self.description.labels}"
+            )
+        return lines
+
+    def invariants(self) -> Sequence[Any]:
+        from drydock.gate.invariants import invariants_of
+
+        return invariants_of(self)
+
+    def holdouts(self, contract: "Contract") -> list[str] | None:
+        if not self._installed() or (contract.kinds and not self.description.has("kind", "waiting")):
+            return None
+        named = {key: [name.lower() for name in vars(contract)[key]] for key in ("functions", "versions", "kinds")}
+        lines = [row["line"] for row in self.rows(self.queries["versions_in_use"], named)]
+        jobs = self.rows(self.queries["kinds_in_use"], named)
+        return [*lines, *(f"{count(int(row['jobs']), row['status'] + ' job')} of kind {row['kind']}" for row in jobs)]
+
+    def gate_rows(self, text: str, **values: object) -> list[dict[str, Any]]:
+        return self._select(filled(text, gate=self.description.gate), **values)
+
+    def _installed(self) -> dict[str, Any]:
+        gates = [gate for (gate,) in self.conn.execute(_GATES)]
+        rows = self.gate_rows("select * from <<gate>>.installation") if self.description.gate in gates else []
+        return rows[0] if rows else {}
+
+    def _parts(self, tables: Sequence[str]) -> list[str]:
+        gate = self.description.gate
+        return [
+            f"the schema {gate}, with the fences, pauses and retired versions",
+            *(f"the trigger {gate} on {table}, which skips a claim that one of those forbids" for table in tables),
+            f"the trigger {gate}_polls on {tables[0]}, which notes the labels that ask for jobs",
+        ]
+
+
+def _target_of(described: Description, reference: str) -> type[GatedTarget]:
+    class DescribedTarget(GatedTarget, described_in=described, option=reference): ...
+
+    return DescribedTarget
