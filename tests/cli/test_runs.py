@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from drydock import engine
-from drydock.cli.hints import connection_words
+from drydock.cli.common import connection_words
 from drydock.engine.journal.reading import History
 from tests.support.runs import SqlWorker, Watcher, is_enabled, set_enabled, write_runbook
 

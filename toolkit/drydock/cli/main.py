@@ -4,53 +4,40 @@ import gc
 import importlib
 import sys
 from collections.abc import Container
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import typer
 
 from drydock.cli.parsing import PlainGroup, adopt
 
-
-class CommandEntry(NamedTuple):
-    source: str
-    """`module:attribute` below drydock.cli: a function, or a Typer for a group."""
-    panel: str
-    summary: str
-
-
+# By name: `module:attribute` below drydock.cli (a function, or a Typer for a group), the panel, and the summary.
 COMMANDS = {
-    "demo": CommandEntry("runbooks.demo:demo", "Start here", "Watch a live rollout on a throwaway database."),
-    "install": CommandEntry("migrations.install:install", "Start here", "Install or upgrade Drydock's schemas."),
-    "run": CommandEntry("runbooks.run:run", "Runbooks", "Show a runbook's plan, then execute it."),
-    "resume": CommandEntry("runbooks.run:resume", "Runbooks", "Finish a run that stopped."),
-    "abort": CommandEntry("runbooks.run:abort", "Runbooks", "Undo a run that stopped, back to the recorded state."),
-    "lint": CommandEntry("runbooks.lint:lint", "Runbooks", "Find mistakes in runbook files."),
-    "new": CommandEntry("runbooks.lint:new", "Runbooks", "Write a runbook file to start from."),
-    "schema": CommandEntry("runbooks.lint:schema", "Runbooks", "Print the JSON Schema of runbooks, for editors."),
-    "rehearse": CommandEntry(
-        "runbooks.rehearse:rehearse", "Runbooks", "Prove that a runbook is safe to interrupt anywhere."
-    ),
-    "render": CommandEntry("runbooks.render:render", "Runbooks", "Print a runbook as Markdown or as a psql script."),
-    "docs": CommandEntry("runbooks.render:docs", "Runbooks", "Build or serve a site from a folder of runbooks."),
-    "status": CommandEntry("runbooks.status:status", "Look", "Show functions, workers, queues and open runs."),
-    "top": CommandEntry("runbooks.top:top", "Look", "Watch queues, workers, fences and runs live."),
-    "runs": CommandEntry("runbooks.history:runs", "Look", "List runs, newest first."),
-    "report": CommandEntry(
-        "runbooks.history:report", "Look", "Show what one run did, when, and the values before and after."
-    ),
-    "verify": CommandEntry("runbooks.verify:verify", "Look", "Check a live database for inconsistent state."),
-    "worker": CommandEntry("queue.worker:worker", "Queue", "Run an application's job handlers."),
-    "supervise": CommandEntry(
-        "queue.supervise:supervise", "Queue", "Keep workers alive while their function is enabled."
-    ),
-    "function": CommandEntry("queue.function:app", "Queue", "Enable or disable a worker function."),
-    "jobs": CommandEntry("queue.jobs:app", "Queue", "List, inspect, cancel, retry and prune jobs."),
-    "queue": CommandEntry("queue.queues:app", "Queue", "List, pause and resume queues, and change their settings."),
-    "limit": CommandEntry("queue.limits:app", "Queue", "List and override concurrency, rate and fairness limits."),
-    "schedule": CommandEntry("queue.schedules:app", "Queue", "List, pause, resume and delete cron schedules."),
-    "shard": CommandEntry("queue.shards:app", "Queue", "List, create and close shards of scheduled jobs."),
-    "grant": CommandEntry("queue.queues:grant", "Queue", "Give a role producer, worker or operator access."),
-    "migrate": CommandEntry("migrations.migrate:app", "Migrations", "Apply SQL migrations without stalling traffic."),
+    "demo": ("runbooks.demo:demo", "Start here", "Watch a live rollout on a throwaway database."),
+    "install": ("migrations.install:install", "Start here", "Install or upgrade Drydock's schemas."),
+    "run": ("runbooks.run:run", "Runbooks", "Show a runbook's plan, then execute it."),
+    "resume": ("runbooks.run:resume", "Runbooks", "Finish a run that stopped."),
+    "abort": ("runbooks.run:abort", "Runbooks", "Undo a run that stopped, back to the recorded state."),
+    "lint": ("runbooks.lint:lint", "Runbooks", "Find mistakes in runbook files."),
+    "new": ("runbooks.lint:new", "Runbooks", "Write a runbook file to start from."),
+    "schema": ("runbooks.lint:schema", "Runbooks", "Print the JSON Schema of runbooks, for editors."),
+    "rehearse": ("runbooks.rehearse:rehearse", "Runbooks", "Prove that a runbook is safe to interrupt anywhere."),
+    "render": ("runbooks.render:render", "Runbooks", "Print a runbook as Markdown or as a psql script."),
+    "docs": ("runbooks.render:docs", "Runbooks", "Build or serve a site from a folder of runbooks."),
+    "status": ("runbooks.status:status", "Look", "Show functions, workers, queues and open runs."),
+    "top": ("runbooks.top:top", "Look", "Watch queues, workers, fences and runs live."),
+    "runs": ("runbooks.history:runs", "Look", "List runs, newest first."),
+    "report": ("runbooks.history:report", "Look", "Show what one run did, when, and the values before and after."),
+    "verify": ("runbooks.verify:verify", "Look", "Check a live database for inconsistent state."),
+    "worker": ("queue.daemon:worker", "Queue", "Run an application's job handlers."),
+    "supervise": ("queue.daemon:supervise", "Queue", "Keep workers alive while their function is enabled."),
+    "function": ("queue.function:app", "Queue", "Enable or disable a worker function."),
+    "jobs": ("queue.jobs:app", "Queue", "List, inspect, cancel, retry and prune jobs."),
+    "queue": ("queue.queues:app", "Queue", "List, pause and resume queues, and change their settings."),
+    "limit": ("queue.limits:app", "Queue", "List and override concurrency, rate and fairness limits."),
+    "schedule": ("queue.schedules:app", "Queue", "List, pause, resume and delete cron schedules."),
+    "shard": ("queue.shards:app", "Queue", "List, create and close shards of scheduled jobs."),
+    "grant": ("queue.queues:grant", "Queue", "Give a role producer, worker or operator access."),
+    "migrate": ("migrations.migrate:app", "Migrations", "Apply SQL migrations without stalling traffic."),
 }
 
 
@@ -78,13 +65,13 @@ def build_app(load: Container[str] = COMMANDS) -> typer.Typer:
     # Typer's pretty tracebacks can print local variables, and with them the connection string.
     app = typer.Typer(cls=PlainGroup, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_root)
-    for name, command in COMMANDS.items():
-        module, attribute = command.source.split(":")
+    for name, (source, panel, summary) in COMMANDS.items():
+        module, attribute = source.split(":")
         found = getattr(importlib.import_module(f"drydock.cli.{module}"), attribute) if name in load else _listed_only
         if isinstance(found, typer.Typer):
-            app.add_typer(found, name=name, short_help=command.summary, rich_help_panel=command.panel)
+            app.add_typer(found, name=name, short_help=summary, rich_help_panel=panel)
         else:
-            app.command(name, short_help=command.summary, rich_help_panel=command.panel)(found)
+            app.command(name, short_help=summary, rich_help_panel=panel)(found)
     adopt(app)
     return app
 

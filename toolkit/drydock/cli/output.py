@@ -4,7 +4,7 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 import msgspec
 import psycopg
@@ -23,6 +23,12 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u206
 _LOG_WIDTH = 10_000
 
 
+class Rows(NamedTuple):
+    headers: Sequence[str]
+    rows: Iterable[Sequence[object]]
+    if_none: str = ""
+
+
 def text(value: object, style: str = "") -> Text:
     """Any value as inert text: secrets hidden, control characters spelled out, markup not read."""
     if isinstance(value, Text):
@@ -36,9 +42,13 @@ def printable(words: str) -> str:
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], words)
 
 
+def line(*parts: object, style: str = "") -> Text:
+    return Text.assemble(*(text(part, style) for part in parts))
+
+
 def say(*parts: object, style: str = "", console: Console = out) -> None:
     """One line, never wrapped by us, so that commands in it can be copied and logs searched."""
-    console.print(Text.assemble(*(text(part, style) for part in parts)), soft_wrap=True)
+    console.print(line(*parts, style=style), soft_wrap=True)
 
 
 def explain(words: str, style: str = "", console: Console = out) -> None:
@@ -46,9 +56,8 @@ def explain(words: str, style: str = "", console: Console = out) -> None:
     console.print(text(words, style), soft_wrap=not console.is_terminal)
 
 
-def table(headers: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> Table:
-    style = box.SIMPLE_HEAD if out.is_terminal else None
-    grid = Table(title=title and text(title, "bold"), title_justify="left", box=style, pad_edge=False, show_edge=False)
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    grid = Table(box=box.SIMPLE_HEAD if out.is_terminal else None, pad_edge=False, show_edge=False)
     for header in headers:
         grid.add_column(text(header), overflow="fold")
     for row in rows:
@@ -56,18 +65,27 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], title: str |
     return grid
 
 
-def print_table(
-    headers: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None, console: Console = out
-) -> None:
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]], console: Console = out) -> None:
     """Fitted to a terminal; elsewhere one line a row, however long."""
-    grid = table(headers, rows, title)
+    grid = table(headers, rows)
     if console.is_terminal:
         console.print(grid)
         return
     wide = Console(width=_LOG_WIDTH, color_system=None)
     with wide.capture() as captured:
         wide.print(grid)
-    print("\n".join(line.rstrip() for line in captured.get().splitlines()), file=console.file, flush=True)
+    print("\n".join(row.rstrip() for row in captured.get().splitlines()), file=console.file, flush=True)
+
+
+def show(*parts: object) -> None:
+    """Lines and tables, without those that are empty. A blank line sets a table off from what is above it."""
+    for place, part in enumerate(filter(None, parts)):
+        if not isinstance(part, Rows):
+            say(part)
+        elif (rows := list(part.rows)) or part.if_none:
+            if place:
+                say()
+            print_table(part.headers, rows) if rows else say(part.if_none)
 
 
 def print_json(value: object) -> None:

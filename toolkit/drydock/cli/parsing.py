@@ -1,7 +1,10 @@
 """What every command does alike: it refuses a value that would be dropped, and its help is free of Python's types."""
 
+import functools
+import inspect
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from dataclasses import is_dataclass
 from typing import Any, TypeVar
 
 import typer
@@ -44,10 +47,33 @@ def adopt(app: typer.Typer) -> None:
     """Give these rules to every command below `app`."""
     for command in app.registered_commands:
         command.cls = PlainCommand
+        command.callback = command.callback and _with_groups_spread(command.callback)
     for group in app.registered_groups:
         group.cls = PlainGroup
         if group.typer_instance:
             adopt(group.typer_instance)
+
+
+def _with_groups_spread(command: Callable[..., Any]) -> Callable[..., Any]:
+    """A parameter that is a dataclass is a group of options. Typer sees its fields, and the command gets the whole."""
+    own = inspect.signature(command).parameters
+    groups = {name: _options_of(each.annotation) for name, each in own.items() if is_dataclass(each.annotation)}
+    spread = [each.replace(kind=each.KEYWORD_ONLY) for name in own for each in groups.get(name, [own[name]])]
+
+    @functools.wraps(command)
+    def call(**given: Any) -> Any:
+        for name, options in groups.items():
+            given[name] = own[name].annotation(**{each.name: given.pop(each.name) for each in options})
+        return command(**given)
+
+    vars(call)["__signature__"] = inspect.Signature(spread)
+    return call
+
+
+def _options_of(group: Any) -> list[inspect.Parameter]:
+    """Those that it inherits are the more general, so they come last in the help."""
+    fields = inspect.signature(group).parameters
+    return [fields[name] for each in group.__mro__ for name in inspect.get_annotations(each)]
 
 
 def each_once(pairs: Iterable[tuple[str, T]]) -> dict[str, T]:

@@ -9,14 +9,19 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from drydock.cli.migrations.options import Folder, Placeholders, Role, Schemas, SecretPlaceholders, Series, values_from
-from drydock.cli.options import Dsn, Env, Json
-from drydock.cli.output import print_json, say, text
+from drydock.cli.migrations.options import (
+    Folder,
+    Ledger,
+    Placeholders,
+    Role,
+    Schemas,
+    SecretPlaceholders,
+    values_from,
+)
+from drydock.cli.options import Json
+from drydock.cli.output import print_json, say, show, text
 from drydock.cli.views.migrating import View
 from drydock.db.errors import InvalidInputError
-from drydock.migrate.applying.runner import Migrator
-from drydock.migrate.applying.tenants import matching_schemas
-from drydock.migrate.ledger.entries import DEFAULT_SERIES
 from drydock.migrate.reading.folder import open_folder
 from drydock.wording import count
 
@@ -83,44 +88,23 @@ def test(
     raise typer.Exit(1 if "failed" in results else 0)
 
 
-def drift(
-    folder: Folder,
-    setup: Setup = None,
-    ignore: Ignore = None,
-    image: Image = None,
-    series: Series = DEFAULT_SERIES,
-    schema: Schemas = None,
-    role: Role = None,
-    placeholder: Placeholders = None,
-    secret_placeholder: SecretPlaceholders = None,
-    dsn: Dsn = None,
-    env: Env = None,
-    json: Json = False,
-) -> None:
+def drift(folder: Folder, setup: Setup = None, ignore: Ignore = None, image: Image = None, *, ledger: Ledger) -> None:
     """Show how the database differs from what its applied files build. Only reads it. Exits 1 on a difference."""
     from drydock.checks.migrations.live_drift import drift_from_files
     from drydock.checks.migrations.scratch import Build, read_setup
 
-    build = Build(folder, values_from(placeholder, secret_placeholder), role, read_setup(setup), View(None))
-    migrators = [
-        Migrator(folder, dsn, series, schema=name, role=role, values=build.values)
-        for name in matching_schemas(dsn, schema or ())
-    ]
-    reports = drift_from_files(migrators, build, ignore or (), image)
+    build = Build(folder, ledger.values, ledger.role, read_setup(setup), View(None))
+    reports = drift_from_files(ledger.migrators(folder), build, ignore or (), image)
     has_drift = any(report.differences for report in reports)
-    if json:
-        print_json({"ok": not has_drift} | ({"schemas": reports} if schema else asdict(reports[0])))
-    for report in [] if json else reports:
-        for line in _lines(report.differences, _IN_THE_DATABASE):
-            say(line)
+    if ledger.json:
+        print_json({"ok": not has_drift} | ({"schemas": reports} if ledger.schema else asdict(reports[0])))
+    for report in [] if ledger.json else reports:
+        show(*_lines(report.differences, _IN_THE_DATABASE))
+        where = f"{report.schema}: " * bool(report.schema)
         found = count(len(report.differences), "difference") if report.differences else "No difference"
         pending = f" {count(report.pending, 'file')} pending." * bool(report.pending)
-        say(
-            f"{report.schema}: " * bool(report.schema),
-            f"{found} from {count(report.applied, 'applied file')}.",
-            pending,
-        )
-    if has_drift and not json:
+        say(f"{where}{found} from {count(report.applied, 'applied file')}.{pending}")
+    if has_drift and not ledger.json:
         say("Undo each change by hand, or write it as a migration. To leave an object out: --ignore 'KIND NAME'")
     raise typer.Exit(1 if has_drift else 0)
 

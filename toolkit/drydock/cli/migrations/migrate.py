@@ -2,22 +2,24 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from drydock.cli.migrations import checks
-from drydock.cli.migrations.options import Folder, Placeholders, Role, Schemas, SecretPlaceholders, Series, values_from
-from drydock.cli.options import Dsn, Env, Json
-from drydock.cli.output import err, print_json, print_table, say, text
+from drydock.cli.migrations.options import (
+    Folder,
+    Ledger,
+)
+from drydock.cli.options import Json
+from drydock.cli.output import err, print_json, print_table, say, show, text
 from drydock.cli.views.migrating import Deadline, LockTimeout, View, limits_from
 from drydock.db.errors import DrydockError
 from drydock.migrate.applying import baseline as baselines
 from drydock.migrate.applying.contract import refuse_kept_version
 from drydock.migrate.applying.runner import Migrator, Outcome
-from drydock.migrate.applying.tenants import matching_schemas
-from drydock.migrate.ledger.entries import DEFAULT_SERIES
 from drydock.migrate.ledger.plan import Allowed, FileStatus
 from drydock.migrate.reading import lint as linter
 from drydock.migrate.reading.folder import read_folder
@@ -28,10 +30,6 @@ from drydock.wording import count
 app = typer.Typer(no_args_is_help=True, help="Apply a folder of SQL migrations without stalling traffic.")
 
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and change nothing.")]
-InDoubt = Annotated[
-    str | None, typer.Option(metavar="retry|done", help="Your word on a cut-off statement that left no trace.")
-]
-AssumeSession = Annotated[bool, typer.Option("--assume-session", help="The pooler in between is in session mode.")]
 
 _STYLES = {"applied": "green", "baselined": "green", "ahead": "green", "pending": "yellow"}
 _ADVICE = {
@@ -41,6 +39,26 @@ _ADVICE = {
     "applying": "A file is partly applied. If no runner is at work on it, finish it: drydock migrate up DIR",
     "reverting": "A file is partly reverted. If no runner is at work on it, finish that: drydock migrate down DIR",
 }
+
+
+@dataclass(frozen=True)
+class Moving(Ledger):
+    dry_run: DryRun = False
+    lock_timeout: LockTimeout = "100ms"
+    deadline: Deadline = "5m"
+    in_doubt: Annotated[
+        str | None, typer.Option(metavar="retry|done", help="Your word on a cut-off statement that left no trace.")
+    ] = None
+    assume_session: Annotated[
+        bool, typer.Option("--assume-session", help="The pooler in between is in session mode.")
+    ] = False
+
+    def prepare(self, folder: Path, done: str) -> tuple[list[Migrator], View]:
+        view, limits = (
+            View(None if self.json else done),
+            limits_from(self.lock_timeout, self.deadline, self.assume_session),
+        )
+        return _migrators(folder, self, limits=limits, observer=view, in_doubt=self.in_doubt), view
 
 
 @app.command()
@@ -58,94 +76,33 @@ def up(
         bool, typer.Option("--ignore-history", help="Apply files though another tool's history lists them.")
     ] = False,
     keep: Annotated[str | None, typer.Option(metavar="LABEL", help="Refuse a contract that waits for it.")] = None,
-    dry_run: DryRun = False,
-    lock_timeout: LockTimeout = "100ms",
-    deadline: Deadline = "5m",
-    in_doubt: InDoubt = None,
-    assume_session: AssumeSession = False,
-    series: Series = DEFAULT_SERIES,
-    schema: Schemas = None,
-    role: Role = None,
-    placeholder: Placeholders = None,
-    secret_placeholder: SecretPlaceholders = None,
-    dsn: Dsn = None,
-    env: Env = None,
-    json: Json = False,
+    *,
+    options: Moving,
 ) -> None:
     """Apply the pending files, oldest first."""
-    view = View(None if json else "applied")
-    limits, values = limits_from(lock_timeout, deadline, assume_session), values_from(placeholder, secret_placeholder)
-    migrators = _migrators(
-        folder,
-        dsn,
-        schema,
-        json,
-        series=series,
-        limits=limits,
-        observer=view,
-        in_doubt=in_doubt,
-        role=role,
-        values=values,
-    )
+    migrators, view = options.prepare(folder, "applied")
     for migration in (each for migrator in migrators if keep for each in migrator.pending()):
         refuse_kept_version(migration.up.script, keep)
     allowed = Allowed(allow_late, allow_missing, ignore_history)
-    _move(
-        migrators, view, "apply", lambda each, dry: each.up(to, through, allowed, dry), _say_what_is_left, dry_run, json
-    )
+    _move(migrators, view, "apply", lambda each, dry: each.up(to, through, allowed, dry), _say_what_is_left, options)
 
 
 @app.command()
 def down(
     folder: Folder,
     to: Annotated[str | None, typer.Option(metavar="VERSION", help="Revert all above this version; 0 for all.")] = None,
-    dry_run: DryRun = False,
-    lock_timeout: LockTimeout = "100ms",
-    deadline: Deadline = "5m",
-    in_doubt: InDoubt = None,
-    assume_session: AssumeSession = False,
-    series: Series = DEFAULT_SERIES,
-    schema: Schemas = None,
-    role: Role = None,
-    placeholder: Placeholders = None,
-    secret_placeholder: SecretPlaceholders = None,
-    dsn: Dsn = None,
-    env: Env = None,
-    json: Json = False,
+    *,
+    options: Moving,
 ) -> None:
     """Revert the file that was applied last."""
-    view = View(None if json else "reverted with")
-    limits, values = limits_from(lock_timeout, deadline, assume_session), values_from(placeholder, secret_placeholder)
-    migrators = _migrators(
-        folder,
-        dsn,
-        schema,
-        json,
-        series=series,
-        limits=limits,
-        observer=view,
-        in_doubt=in_doubt,
-        role=role,
-        values=values,
-    )
-    _move(migrators, view, "revert", lambda each, dry: each.down(to, dry), _say_if_idle, dry_run, json)
+    migrators, view = options.prepare(folder, "reverted with")
+    _move(migrators, view, "revert", lambda each, dry: each.down(to, dry), _say_if_idle, options)
 
 
 @app.command()
-def status(
-    folder: Folder,
-    series: Series = DEFAULT_SERIES,
-    schema: Schemas = None,
-    role: Role = None,
-    placeholder: Placeholders = None,
-    secret_placeholder: SecretPlaceholders = None,
-    dsn: Dsn = None,
-    env: Env = None,
-    json: Json = False,
-) -> None:
+def status(folder: Folder, ledger: Ledger) -> None:
     """Show each file's state. Exits 1 if one is edited, late, missing or unfinished."""
-    values = values_from(placeholder, secret_placeholder)
-    migrators = _migrators(folder, dsn, schema, json, series=series, role=role, values=values)
+    migrators, json = _migrators(folder, ledger), ledger.json
     reports: list[dict[str, object]] = []
     for migrator in _in_turn(migrators, json):
         with _naming(migrator):
@@ -156,7 +113,7 @@ def status(
             _print_states(migrator, files, pending)
     ok = all(report["ok"] for report in reports)
     if json:
-        _print_reports(migrators, reports, series=series, ok=ok)
+        _print_reports(migrators, reports, series=ledger.series, ok=ok)
     raise typer.Exit(0 if ok else 1)
 
 
@@ -168,11 +125,7 @@ def new(
 ) -> None:
     """Write the next file, in the style of the folder's newest."""
     paths = create_migration(folder, name)
-    if json:
-        print_json({"files": paths})
-        return
-    for path in paths:
-        say(path)
+    print_json({"files": paths}) if json else show(*paths)
 
 
 @app.command()
@@ -185,18 +138,11 @@ def baseline(
         bool, typer.Option("--accept-schema", help="The history holds under this connection's search_path too.")
     ] = False,
     dry_run: DryRun = False,
-    series: Series = DEFAULT_SERIES,
-    schema: Schemas = None,
-    role: Role = None,
-    placeholder: Placeholders = None,
-    secret_placeholder: SecretPlaceholders = None,
-    dsn: Dsn = None,
-    env: Env = None,
-    json: Json = False,
+    *,
+    ledger: Ledger,
 ) -> None:
     """Record files as applied without running them: those in another tool's history, or those up to --to."""
-    values = values_from(placeholder, secret_placeholder)
-    migrators = _migrators(folder, dsn, schema, json, series=series, observer=View(None), role=role, values=values)
+    migrators, json = _migrators(folder, ledger, observer=View(None)), ledger.json
     reports: list[dict[str, object]] = []
     for migrator in _in_turn(migrators, json):
         with _naming(migrator):
@@ -236,10 +182,9 @@ app.command()(checks.test)
 app.command()(checks.drift)
 
 
-def _migrators(folder: Path, dsn: str | None, schemas: list[str] | None, json: bool, **options: Any) -> list[Migrator]:
-    """One for each schema."""
-    migrators = [Migrator(folder, dsn, schema=schema, **options) for schema in matching_schemas(dsn, schemas or ())]
-    if not json:
+def _migrators(folder: Path, ledger: Ledger, **options: Any) -> list[Migrator]:
+    migrators = ledger.migrators(folder, **options)
+    if not ledger.json:
         say(str(migrators[0].contents), style="dim", console=err)
     return migrators
 
@@ -263,9 +208,9 @@ def _move(
     verb: str,
     run: Callable[[Migrator, bool], list[Outcome]],
     conclude: Callable[[Migrator], None],
-    dry_run: bool,
-    json: bool,
+    options: Moving,
 ) -> None:
+    dry_run, json = options.dry_run, options.json
     moved: list[list[Outcome]] = []
     try:
         # What one schema refuses is known before any is changed.

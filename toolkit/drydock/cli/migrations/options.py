@@ -1,11 +1,16 @@
 """Options that the `migrate` commands share."""
 
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from drydock.cli.options import Dsn, Env, Json
 from drydock.db.errors import InvalidInputError
+from drydock.migrate.applying.runner import Migrator
+from drydock.migrate.applying.tenants import matching_schemas
+from drydock.migrate.ledger.entries import DEFAULT_SERIES
 from drydock.migrate.reading.placeholders import Values
 
 Folder = Annotated[Path, typer.Argument(metavar="DIR", help="The folder of .sql files.", show_default=False)]
@@ -24,6 +29,31 @@ SecretPlaceholders = Annotated[
         "--secret-placeholder", metavar="NAME=VARIABLE", help="The same, from an environment variable, and never shown."
     ),
 ]
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """Which history of which database, and how its files are read."""
+
+    series: Series = DEFAULT_SERIES
+    schema: Schemas = None
+    role: Role = None
+    placeholder: Placeholders = None
+    secret_placeholder: SecretPlaceholders = None
+    dsn: Dsn = None
+    env: Env = None
+    json: Json = False
+
+    @property
+    def values(self) -> Values:
+        return values_from(self.placeholder, self.secret_placeholder)
+
+    def migrators(self, folder: Path, **options: Any) -> list[Migrator]:
+        """One for each schema."""
+        values, schemas = self.values, matching_schemas(self.dsn, self.schema or ())
+        return [
+            Migrator(folder, self.dsn, self.series, schema=s, role=self.role, values=values, **options) for s in schemas
+        ]
 
 
 def values_from(plain: list[str] | None, secret: list[str] | None) -> Values:

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from drydock.cli.hints import remind_of_connection
-from drydock.cli.options import Dsn, Env, Json, TargetName
-from drydock.cli.output import print_json, say
+from drydock.cli.common import Common
+from drydock.cli.options import TargetName
+from drydock.cli.output import text
 from drydock.engine.journal.manual_change import ManualChange, change_setting
 from drydock.engine.journal.session import Session
 from drydock.engine.language.values import to_name
@@ -21,48 +21,25 @@ Reason = Annotated[str, typer.Option(metavar="TEXT", help="Shown by status, besi
 
 
 @app.command()
-def enable(
-    name: Name,
-    reason: Reason = "",
-    target: TargetName = DEFAULT_TARGET,
-    as_json: Json = False,
-    dsn: Dsn = None,
-    env: Env = None,
-) -> None:
+def enable(name: Name, reason: Reason = "", target: TargetName = DEFAULT_TARGET, *, common: Common) -> None:
     """Let its workers claim, and its supervisors start workers."""
-    _set_enabled(Session(dsn, target), name, True, reason, as_json)
+    with Session(common.dsn, target) as session:
+        change = change_setting(session, Setting("enabled", to_name(name)), True, reason)
+    report_change(common, change)
 
 
 @app.command()
-def disable(
-    name: Name,
-    reason: Reason = "",
-    target: TargetName = DEFAULT_TARGET,
-    as_json: Json = False,
-    dsn: Dsn = None,
-    env: Env = None,
-) -> None:
+def disable(name: Name, reason: Reason = "", target: TargetName = DEFAULT_TARGET, *, common: Common) -> None:
     """Fence it. Jobs that are running finish, and its workers then wait."""
-    _set_enabled(Session(dsn, target), name, False, reason, as_json)
-    if not as_json:
-        remind_of_connection(dsn, env)
+    with Session(common.dsn, target) as session:
+        change = change_setting(session, Setting("enabled", to_name(name)), False, reason)
+    effect = session.target.fence_effect
+    undo = f"It stays so until you run: {session.target.how_to_enable(change.setting.name)}"
+    report_change(common, change, effect and f"{effect}.", undo, common.reminder())
 
 
-def _set_enabled(session: Session, name: str, enabled: bool, reason: str, as_json: bool) -> None:
-    with session:
-        change = change_setting(session, Setting("enabled", to_name(name)), enabled, reason)
-    if as_json:
-        print_json(change)
-        return
-    say_change(change)
-    if not enabled:
-        if session.target.fence_effect:
-            say(f"{session.target.fence_effect}.")
-        say(f"It stays so until you run: {session.target.how_to_enable(change.setting.name)}")
-
-
-def say_change(change: ManualChange) -> None:
-    setting = change.setting
-    say(sentence(f"{setting} is {setting.spell(change.after)}; it was {setting.spell(change.before)}"))
-    if change.held_by_run:
-        say(f"Run {change.held_by_run} holds it, and will stop and ask before it changes this.", style="yellow")
+def report_change(common: Common, change: ManualChange, *advice: object) -> None:
+    setting, run = change.setting, change.held_by_run
+    said = sentence(f"{setting} is {setting.spell(change.after)}; it was {setting.spell(change.before)}")
+    held = run and text(f"Run {run} holds it, and will stop and ask before it changes this.", "yellow")
+    common.report(change, said, held, *advice)

@@ -6,11 +6,9 @@ from typing import Annotated, Any
 import msgspec
 import typer
 
-from drydock.cli.options import Dsn, Env, Json
-from drydock.cli.output import print_json, print_table, say, text
-from drydock.cli.queue import jobs_changes
-from drydock.cli.queue.common import report, show_rows
-from drydock.cli.queue.jobs_changes import Group, Kind, Queue, Statuses, Tags, Workflow, read_statuses
+from drydock.cli.common import Common
+from drydock.cli.output import Rows, line, print_json, show, text
+from drydock.cli.queue.jobs_changes import Filters, cancel, delete_stages, prune, rescue, retry, wake
 from drydock.db.errors import DecodingError, InvalidInputError
 from drydock.db.redaction import redact
 from drydock.durations import format_duration
@@ -22,69 +20,47 @@ from drydock.queue.job import ChildResult
 app = typer.Typer(no_args_is_help=True, help="List, inspect, cancel, retry and prune jobs.")
 
 _STYLES = {"running": "cyan", "completed": "green", "dead": "red", "backoff": "yellow", "throttled": "yellow"}
+_HEADERS = ("Id", "Queue", "Kind", "Status", "Attempt", "When", "Note")
 _LONGEST_VALUE = 2000
 
 
 @app.command("list")
 def list_jobs(
-    queue: Queue = None,
-    kind: Kind = None,
-    status: Statuses = None,
-    tag: Tags = None,
-    workflow: Workflow = None,
-    group: Group = None,
+    filters: Filters,
     parent: Annotated[int | None, typer.Option(metavar="ID", help="Only this job's children.")] = None,
     after: Annotated[int | None, typer.Option(metavar="ID", help="Go on after this id.")] = None,
     limit: Annotated[int, typer.Option(metavar="N", min=1, help="How many to show.")] = 50,
-    as_json: Json = False,
-    dsn: Dsn = None,
-    env: Env = None,
+    *,
+    common: Common,
 ) -> None:
     """List the jobs that match every filter, in id order."""
-    with Client(dsn) as client:
-        page = client.list_jobs(
-            queue=queue, kind=kind, status=read_statuses(status), tags=tag, workflow_run=workflow, group_key=group,
-            parent_id=parent, after=after, limit=limit,
-        )  # fmt: skip
-    if as_json:
+    with Client(common.dsn) as client:
+        page = client.list_jobs(**filters.for_client(), parent_id=parent, after=after, limit=limit)
+    if common.as_json:
         print_json({"jobs": list(map(_fields, page.jobs)), "cursor": page.cursor})
-        return
-    show_rows(("Id", "Queue", "Kind", "Status", "Attempt", "When", "Note"), map(_row, page.jobs), "No job matches.")
-    if page.cursor:
-        say(f"For more, add: --after {page.cursor}")
+    else:
+        show(
+            Rows(_HEADERS, map(_row, page.jobs), "No job matches."),
+            page.cursor and f"For more, add: --after {page.cursor}",
+        )
 
 
-@app.command()
-def show(
-    job_id: Annotated[int, typer.Argument(metavar="ID", help="The job.")],
-    as_json: Json = False,
-    dsn: Dsn = None,
-    env: Env = None,
-) -> None:
+@app.command("show")
+def show_job(job_id: Annotated[int, typer.Argument(metavar="ID", help="The job.")], common: Common) -> None:
     """Show one job with its payload, its attempts and its children's results."""
-    with Client(dsn) as client:
+    with Client(common.dsn) as client:
         job, attempts, children = client.get_job(job_id), client.attempts(job_id), client.child_results(job_id)
     if job is None:
         raise InvalidInputError(f"There is no job {job_id}.", "Finished jobs are pruned; see: drydock queue settings")
-    if as_json:
-        print_json({"job": _fields(job), "attempts": attempts, "children": list(map(_child, children))})
-        return
-    for name, found in _fields(job).items():
-        if name in ("payload", "attempt") or (
-            found is not None if name == "result" else found and name != "last_error"
-        ):
-            say(text(f"{name:<20}", "bold"), _spell(name, found))
-    if attempts:
-        say()
-        print_table(("Claim", "Started", "Took", "Worker", "Outcome", "Detail"), map(_attempt_row, attempts))
-    if children:
-        say()
-        rows = [(c.id, c.kind, c.status, _headline(c.error or _json(c.result))) for c in children]
-        print_table(("Child", "Kind", "Status", "Result"), rows)
-    if job.last_error:
-        say(text("\nLast error\n", "bold"), job.last_error)
-    if job.status in ("dead", "cancelled"):
-        say(f"\nTo run it again: drydock jobs retry {job.id}")
+    fields = _fields(job)
+    common.report(
+        {"job": fields, "attempts": attempts, "children": list(map(_child, children))},
+        *(line(text(f"{name:<20}", "bold"), _spell(name, v)) for name, v in fields.items() if _is_shown(name, v)),
+        Rows(("Claim", "Started", "Took", "Worker", "Outcome", "Detail"), map(_attempt_row, attempts)),
+        Rows(("Child", "Kind", "Status", "Result"), map(_child_row, children)),
+        job.last_error and line(text("\nLast error\n", "bold"), job.last_error),
+        job.status in ("dead", "cancelled") and f"\nTo run it again: drydock jobs retry {job.id}",
+    )
 
 
 @app.command()
@@ -100,25 +76,24 @@ def enqueue(
     tag: Annotated[list[str] | None, typer.Option(metavar="NAME", help="May be repeated.")] = None,
     dedup_key: Annotated[str | None, typer.Option(metavar="KEY", help="Add nothing if a live job has it.")] = None,
     group: Annotated[str | None, typer.Option(metavar="KEY", help="Run in turn with the group's other jobs.")] = None,
-    as_json: Json = False,
-    dsn: Dsn = None,
-    env: Env = None,
+    *,
+    common: Common,
 ) -> None:
     """Add one job."""
     try:
         decoded = msgspec.json.decode(payload)
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
         raise InvalidInputError(f"The payload cannot be read: {error}.", """Quote it, as in '{"to": "a"}'.""") from None
-    with Client(dsn) as client:
+    with Client(common.dsn) as client:
         added = client.enqueue(
             kind, decoded, queue=queue, priority=priority, delay=delay, max_attempts=max_attempts, tags=tag,
             dedup_key=dedup_key, group_key=group,
         )  # fmt: skip
     done = f"Enqueued job {added.id}." if added.outcome == "inserted" else f"Not added: job {added.id} has that key."
-    report(as_json, {"id": added.id, "outcome": added.outcome}, done)
+    common.report({"id": added.id, "outcome": added.outcome}, done)
 
 
-for _command in jobs_changes.COMMANDS:
+for _command in (cancel, retry, wake, rescue, prune, delete_stages):
     app.command()(_command)
 
 
@@ -134,6 +109,14 @@ def _fields(job: JobRecord) -> dict[str, Any]:
         is_too_deep = name.endswith("_json") and _is_too_deep(found)
         fields[name if is_too_deep else name.removesuffix("_json")] = stored if is_too_deep else found
     return fields
+
+
+def _is_shown(name: str, found: object) -> bool:
+    return (
+        found is not None
+        if name == "result"
+        else name in ("payload", "attempt") or (bool(found) and name != "last_error")
+    )
 
 
 def _is_too_deep(found: object) -> bool:
@@ -172,6 +155,10 @@ def _attempt_row(attempt: Attempt) -> tuple[object, ...]:
     took = attempt.ended_at and format_duration(attempt.ended_at - attempt.claimed_at)
     worker = f"{attempt.claimed_by} ({attempt.claimed_function} {attempt.claimed_version})"
     return attempt.claim_number, attempt.claimed_at, took, worker, attempt.outcome, _headline(attempt.detail)
+
+
+def _child_row(child: ChildResult) -> tuple[object, ...]:
+    return child.id, child.kind, child.status, _headline(child.error or _json(child.result))
 
 
 def _spell(name: str, found: Any) -> object:

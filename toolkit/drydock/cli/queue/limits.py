@@ -5,9 +5,9 @@ from typing import Annotated, cast, get_args
 
 import typer
 
-from drydock.cli.options import Dsn, Env, Json
-from drydock.cli.output import print_json
-from drydock.cli.queue.common import Reason, report, show_rows, who_and_why
+from drydock.cli.common import Common
+from drydock.cli.output import Rows
+from drydock.cli.queue.common import Reason, who_and_why
 from drydock.db.errors import InvalidInputError
 from drydock.engine.language.values import to_choice
 from drydock.queue.client import Client
@@ -23,24 +23,12 @@ Key = Annotated[
 
 
 @app.command("list")
-def list_limits(as_json: Json = False, dsn: Dsn = None, env: Env = None) -> None:
+def list_limits(common: Common) -> None:
     """Show each limit as code declared it and as it was overridden."""
-    with Client(dsn) as client:
+    with Client(common.dsn) as client:
         limits = client.list_limits()
-    if as_json:
-        print_json(limits)
-        return
-    rows = [
-        (
-            limit.scope,
-            limit.key,
-            _in_force(limit),
-            _declared(limit),
-            "" if limit.override is None else who_and_why(limit),
-        )
-        for limit in limits
-    ]
-    show_rows(("Scope", "Key", "In force", "Declared", "Overridden"), rows, "There are no limits.")
+    headers = ("Scope", "Key", "In force", "Declared", "Overridden")
+    common.report(limits, Rows(headers, map(_row, limits), "There are no limits."))
 
 
 @app.command("set")
@@ -53,21 +41,19 @@ def set_limit(
     per: Annotated[str | None, typer.Option(metavar="DURATION", help="A rate's period. By default 1s.")] = None,
     burst: Annotated[float | None, typer.Option(metavar="N", help="A rate's bucket. By default AMOUNT.")] = None,
     reason: Reason = None,
-    as_json: Json = False,
-    dsn: Dsn = None,
-    env: Env = None,
+    *,
+    common: Common,
 ) -> None:
     """Override a limit. It wins over what code declares, through deploys, until it is cleared."""
     chosen = _scope(scope)
     if chosen != "rate" and (per is not None or burst is not None or not amount.is_integer()):
         raise InvalidInputError(f"A {chosen} limit is a whole number of running jobs, with no --per or --burst.")
-    with Client(dsn) as client:
+    with Client(common.dsn) as client:
         known = _limits(client, chosen)
         client.override_limit(chosen, key, amount, per="1s" if per is None else per, burst=burst, reason=reason)
         before, after = known.get(key), _limits(client, chosen).get(key)
     inherited = before or known.get(key.partition(":")[0])
-    report(
-        as_json,
+    common.report(
         {"before": before, "after": after},
         f"The {chosen} limit of {key} is {_in_force(after)}; it was {_in_force(inherited)}.",
         f"No code declares this key. {suggest(key, known, 'key')}" if known and not inherited else "",
@@ -76,12 +62,10 @@ def set_limit(
 
 
 @app.command()
-def clear(
-    scope: ScopeName, key: Key, reason: Reason = None, as_json: Json = False, dsn: Dsn = None, env: Env = None
-) -> None:
+def clear(scope: ScopeName, key: Key, reason: Reason = None, *, common: Common) -> None:
     """Remove an override, so that what code declares holds again."""
     chosen = _scope(scope)
-    with Client(dsn) as client:
+    with Client(common.dsn) as client:
         known = _limits(client, chosen)
         if key not in known:
             raise InvalidInputError(f"There is no {chosen} limit for {key}.", suggest(key, known, "key"))
@@ -89,7 +73,7 @@ def clear(
         left = _limits(client, chosen)
     in_force = left.get(key) or left.get(key.partition(":")[0])
     said = f"The {chosen} limit of {key} is {_in_force(in_force)}; it was {_in_force(known[key])}."
-    report(as_json, {"before": known[key], "after": left.get(key)}, said)
+    common.report({"before": known[key], "after": left.get(key)}, said)
 
 
 def _scope(name: str) -> Scope:
@@ -104,8 +88,9 @@ def _in_force(limit: Limit | None) -> str:
     return _amount(limit, limit.in_force, limit.override_burst or limit.declared_burst) if limit else "none"
 
 
-def _declared(limit: Limit) -> str:
-    return _amount(limit, limit.declared, limit.declared_burst)
+def _row(limit: Limit) -> tuple[object, ...]:
+    declared = _amount(limit, limit.declared, limit.declared_burst)
+    return limit.scope, limit.key, _in_force(limit), declared, "" if limit.override is None else who_and_why(limit)
 
 
 def _amount(limit: Limit, amount: float | None, burst: float | None) -> str:

@@ -8,11 +8,12 @@ from typing import Annotated, cast, get_args
 import msgspec
 import typer
 
-from drydock.cli.options import Dsn, Env, Json, TargetName
-from drydock.cli.output import print_json, print_table, say, text
+from drydock.cli.common import Common
+from drydock.cli.options import TargetName
+from drydock.cli.output import Rows, text
 from drydock.cli.parsing import each_once
-from drydock.cli.queue.common import Reason, report, show_rows, who_and_why
-from drydock.cli.queue.function import say_change
+from drydock.cli.queue.common import Reason, who_and_why
+from drydock.cli.queue.function import report_change
 from drydock.db.errors import InvalidInputError
 from drydock.durations import format_duration
 from drydock.engine.journal.manual_change import change_setting
@@ -31,19 +32,15 @@ _COUNTED = ("ready", "running", "scheduled", "backoff", "throttled", "suspended"
 
 
 @app.command("list")
-def list_queues(as_json: Json = False, dsn: Dsn = None, env: Env = None) -> None:
+def list_queues(common: Common) -> None:
     """Count each queue's jobs by status."""
-    with Client(dsn) as client:
+    with Client(common.dsn) as client:
         queues = client.list_queues()
-    if as_json:
-        print_json(queues)
-        return
     counted = [name for name in _COUNTED if name in _COUNTED[:2] or any(getattr(queue, name) for queue in queues)]
     headers = ("Queue", "State", *map(str.capitalize, counted), "Done in 1m")
-    show_rows(headers, (_row(queue, counted) for queue in queues), "No queue has any jobs.")
-    for queue in queues:
-        if queue.paused:
-            say(f"{queue.queue} was paused {who_and_why(queue)}", style="yellow")
+    rows = Rows(headers, (_row(queue, counted) for queue in queues), "No queue has any jobs.")
+    paused = (text(f"{queue.queue} was paused {who_and_why(queue)}", "yellow") for queue in queues if queue.paused)
+    common.report(queues, rows, *paused)
 
 
 @app.command()
@@ -52,32 +49,24 @@ def pause(
     reason: Reason = None,
     new: Annotated[bool, typer.Option("--new", help="Pause it although it has no job or worker yet.")] = False,
     target: TargetName = DEFAULT_TARGET,
-    as_json: Json = False,
-    dsn: Dsn = None,
-    env: Env = None,
+    *,
+    common: Common,
 ) -> None:
     """Stop claims from a queue. Running jobs finish, and enqueueing goes on."""
-    with Session(dsn, target) as session:
+    with Session(common.dsn, target) as session:
         if not new:
             _require_known(session, name, " To pause it before its first job, add --new.")
-        _set_paused(session, name, True, reason, as_json)
-    if not as_json:
-        say(f"Running jobs finish. It stays so until you run: drydock queue resume {shlex.quote(name)}")
+        change = change_setting(session, Setting("paused", to_name(name)), True, reason or "")
+    undo = f"drydock queue resume {shlex.quote(name)}"
+    report_change(common, change, f"Running jobs finish. It stays so until you run: {undo}")
 
 
 @app.command()
-def resume(
-    name: Name,
-    reason: Reason = None,
-    target: TargetName = DEFAULT_TARGET,
-    as_json: Json = False,
-    dsn: Dsn = None,
-    env: Env = None,
-) -> None:
+def resume(name: Name, reason: Reason = None, target: TargetName = DEFAULT_TARGET, *, common: Common) -> None:
     """Let workers claim from a queue again."""
-    with Session(dsn, target) as session:
+    with Session(common.dsn, target) as session:
         _require_known(session, name)
-        _set_paused(session, name, False, reason, as_json)
+        report_change(common, change_setting(session, Setting("paused", to_name(name)), False, reason or ""))
 
 
 @app.command()
@@ -85,22 +74,17 @@ def settings(
     changes: Annotated[
         list[str] | None, typer.Argument(metavar="[NAME=VALUE]...", help="Such as dead_retention=30d, or =none.")
     ] = None,
-    as_json: Json = False,
-    dsn: Dsn = None,
-    env: Env = None,
+    *,
+    common: Common,
 ) -> None:
     """Show the bounds and defaults that all queues share, or change some."""
     wanted = each_once(map(_read_change, changes or ()))
-    with Client(dsn) as client:
+    with Client(common.dsn) as client:
         before = client.settings()
         after = client.configure(**wanted) if wanted else before
-    if as_json:
-        print_json({name: _plain(found) for name, found in msgspec.structs.asdict(after).items()})
-    elif wanted:
-        for name in wanted:
-            say(f"{name} is {_spell(after, name)}; it was {_spell(before, name)}.")
-    else:
-        print_table(("Setting", "Value"), [(name, _spell(after, name)) for name in Settings.__struct_fields__])
+    said: list[object] = [f"{name} is {_spell(after, name)}; it was {_spell(before, name)}." for name in wanted]
+    listed = Rows(("Setting", "Value"), ((name, _spell(after, name)) for name in Settings.__struct_fields__))
+    common.report({name: _plain(found) for name, found in msgspec.structs.asdict(after).items()}, *(said or [listed]))
 
 
 @app.command()
@@ -109,36 +93,33 @@ def attempts(
     limit: Annotated[
         str | None, typer.Argument(metavar="[N]", help="A number, or none for the shared default.")
     ] = None,
-    as_json: Json = False,
-    dsn: Dsn = None,
-    env: Env = None,
+    *,
+    common: Common,
 ) -> None:
     """Show or set the attempt limit of a queue's new jobs. A job's own limit wins, and stored jobs keep theirs."""
     wanted = None if limit is None else limit.strip().lower()
     if wanted is not None and not re.fullmatch("none|[0-9]{1,9}", wanted):
         raise InvalidInputError(f"{limit!r} is not an attempt limit.", "Give a whole number of 1 or more, or: none")
-    with Client(dsn) as client:
+    with Client(common.dsn) as client:
         if wanted is not None:
             client.set_queue_max_attempts(name, None if wanted == "none" else int(wanted))
         current = client.settings()
     own = current.queue_max_attempts.get(name)
     most = own or current.default_max_attempts
     said = f"New jobs of {name} get {count(most, 'attempt')}" + ("." if own else ", by default_max_attempts.")
-    report(as_json, {"queue": name, "max_attempts": most, "is_default": own is None}, said)
+    common.report({"queue": name, "max_attempts": most, "is_default": own is None}, said)
 
 
 def grant(
     access: Annotated[str, typer.Argument(metavar="ACCESS", help="producer, worker or operator.")],
     role: Annotated[str, typer.Argument(metavar="ROLE", help="An existing PostgreSQL role.")],
-    as_json: Json = False,
-    dsn: Dsn = None,
-    env: Env = None,
+    common: Common,
 ) -> None:
     """Let a role enqueue (producer), also run jobs (worker), or do everything (operator). Connect as the owner."""
     chosen = cast(Access, to_choice(access, get_args(Access)))
-    with Client(dsn) as client:
+    with Client(common.dsn) as client:
         client.grant_access(role, chosen)
-    report(as_json, {"role": role, "access": chosen}, f"The role {role} has {chosen} access.")
+    common.report({"role": role, "access": chosen}, f"The role {role} has {chosen} access.")
 
 
 def _require_known(session: Session, name: str, advice: str = "") -> None:
@@ -146,14 +127,6 @@ def _require_known(session: Session, name: str, advice: str = "") -> None:
     known = [queue.name for queue in session.target.queues()]
     if to_name(name) not in known:
         raise InvalidInputError(f"The queue {name} has no job or worker.", suggest(name, known, "queue") + advice)
-
-
-def _set_paused(session: Session, name: str, paused: bool, reason: str | None, as_json: bool) -> None:
-    change = change_setting(session, Setting("paused", to_name(name)), paused, reason or "")
-    if as_json:
-        print_json(change)
-    else:
-        say_change(change)
 
 
 def _row(queue: QueueSummary, counted: list[str]) -> tuple[object, ...]:

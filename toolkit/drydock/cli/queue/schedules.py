@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
-from drydock.cli.options import Dsn, Env, Json, Yes
-from drydock.cli.output import print_json, say, text
-from drydock.cli.queue.common import Reason, may_go_on, report, show_rows, who_and_why
+from drydock.cli.common import Common
+from drydock.cli.options import Yes
+from drydock.cli.output import Rows, text
+from drydock.cli.queue.common import Reason, require_consent, who_and_why
 from drydock.db.errors import ConfigurationError, InvalidInputError
 from drydock.queue.client import Client
 from drydock.queue.client.operations.schedules import Schedule
@@ -20,63 +21,56 @@ _HEADERS = ("Name", "Cron", "Time zone", "Kind", "Catch-up", "Next")
 
 
 @app.command("list")
-def list_schedules(as_json: Json = False, dsn: Dsn = None, env: Env = None) -> None:
+def list_schedules(common: Common) -> None:
     """Show every schedule, and when it is next due."""
-    with Client(dsn) as client:
+    with Client(common.dsn) as client:
         schedules = client.list_schedules()
-    if as_json:
-        print_json(schedules)
-    else:
-        show_rows(_HEADERS, map(_row, schedules), "There are no schedules.")
+    common.report(schedules, Rows(_HEADERS, map(_row, schedules), "There are no schedules."))
 
 
 @app.command()
 def show(
     name: Name,
     limit: Annotated[int, typer.Option(metavar="N", min=1, help="How many ticks to show.")] = 20,
-    as_json: Json = False,
-    dsn: Dsn = None,
-    env: Env = None,
+    *,
+    common: Common,
 ) -> None:
     """Show what a schedule last fired and skipped."""
-    with Client(dsn) as client:
+    with Client(common.dsn) as client:
         schedule, ticks = _find(client, name), client.schedule_ticks(name)[:limit]
-    if as_json:
-        print_json({"schedule": schedule, "ticks": ticks})
-        return
-    show_rows(_HEADERS, [_row(schedule)], "")
-    say()
     rows = [(tick.instant, tick.job_id, tick.skipped or "") for tick in ticks]
-    show_rows(("Instant", "Job", "Skipped"), rows, "It has not fired yet.")
+    history = Rows(("Instant", "Job", "Skipped"), rows, "It has not fired yet.")
+    common.report({"schedule": schedule, "ticks": ticks}, Rows(_HEADERS, map(_row, [schedule])), history)
 
 
 @app.command()
-def pause(name: Name, reason: Reason = None, as_json: Json = False, dsn: Dsn = None, env: Env = None) -> None:
+def pause(name: Name, reason: Reason = None, *, common: Common) -> None:
     """Stop firing, through deploys. Instants that pass meanwhile never fire."""
-    with Client(dsn) as client:
+    with Client(common.dsn) as client:
         client.pause_schedule(_find(client, name).name, reason=reason)
         undo = f"It stays so until you run: drydock schedule resume {shlex.quote(name)}"
-        report(as_json, _find(client, name), f"Schedule {name} is paused.", undo)
+        common.report(_find(client, name), f"Schedule {name} is paused.", undo)
 
 
 @app.command()
-def resume(name: Name, reason: Reason = None, as_json: Json = False, dsn: Dsn = None, env: Env = None) -> None:
+def resume(name: Name, reason: Reason = None, *, common: Common) -> None:
     """Fire again, from now on."""
-    with Client(dsn) as client:
+    with Client(common.dsn) as client:
         client.resume_schedule(_find(client, name).name, reason=reason)
         schedule = _find(client, name)
-    report(as_json, schedule, f"Schedule {name} is resumed. Next: {text(_next(schedule))}")
+    common.report(schedule, f"Schedule {name} is resumed. Next: {text(_next(schedule))}")
 
 
 @app.command()
-def delete(name: Name, yes: Yes = False, as_json: Json = False, dsn: Dsn = None, env: Env = None) -> None:
+def delete(name: Name, yes: Yes = False, *, common: Common) -> None:
     """Delete a schedule that no code declares any more. The jobs it has made stay."""
-    with Client(dsn) as client:
+    with Client(common.dsn) as client:
         schedule = _find(client, name)
-        may_go_on(f"delete the schedule {name} and its history", yes=yes, dry_run=False, as_json=as_json, jobs=1)
+        if not yes:
+            require_consent(f"delete the schedule {name} and its history")
         client.delete_schedule(name)
     caution = "A worker whose code declares it will bring it back when it starts."
-    report(as_json, {"deleted": schedule}, f"Deleted the schedule {name}.", caution)
+    common.report({"deleted": schedule}, f"Deleted the schedule {name}.", caution)
 
 
 def _find(client: Client, name: str) -> Schedule:

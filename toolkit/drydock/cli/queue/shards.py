@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from drydock.cli.options import Dsn, Env, Json
-from drydock.cli.output import print_json, say
-from drydock.cli.queue.common import parse_time, report, show_rows
+from drydock.cli.common import Common
+from drydock.cli.output import Rows
+from drydock.cli.queue.common import parse_time
 from drydock.db.errors import InvalidInputError
 from drydock.queue.client import Client
 from drydock.queue.client.operations.shards import Shard
@@ -23,33 +23,24 @@ def list_shards(
     queue: Annotated[str | None, typer.Option(metavar="NAME", help="Only this queue's shards.")] = None,
     after: Annotated[int | None, typer.Option(metavar="ID", help="Go on after this id.")] = None,
     limit: Annotated[int, typer.Option(metavar="N", min=1, help="How many to show.")] = 50,
-    as_json: Json = False,
-    dsn: Dsn = None,
-    env: Env = None,
+    *,
+    common: Common,
 ) -> None:
     """Show shards with their windows, jobs and owners."""
-    with Client(dsn) as client:
+    with Client(common.dsn) as client:
         shards = client.list_shards(queue=queue, after=after, limit=limit)
-    if as_json:
-        print_json(shards)
-        return
-    show_rows(_HEADERS, map(_row, shards), "There are no shards.")
-    if len(shards) == limit:
-        say(f"For more, add: --after {shards[-1].id}")
+    more = f"For more, add: --after {shards[-1].id}" if len(shards) == limit else ""
+    common.report(shards, Rows(_HEADERS, map(_row, shards), "There are no shards."), more)
 
 
 @app.command()
-def show(shard: ShardId, as_json: Json = False, dsn: Dsn = None, env: Env = None) -> None:
+def show(shard: ShardId, common: Common) -> None:
     """Show a shard, and the first of its jobs that are due."""
-    with Client(dsn) as client:
+    with Client(common.dsn) as client:
         found, due = _find(client, shard), client.due_in_shard(shard, limit=min(client.settings().max_page, 50))
-    if as_json:
-        print_json({"shard": found, "due": due})
-        return
-    show_rows(_HEADERS, [_row(found)], "")
-    say()
     rows = [(job.id, job.kind, job.run_at, job.attempt) for job in due]
-    show_rows(("Job", "Kind", "Due", "Attempt"), rows, "None of its jobs is due.")
+    jobs = Rows(("Job", "Kind", "Due", "Attempt"), rows, "None of its jobs is due.")
+    common.report({"shard": found, "due": due}, Rows(_HEADERS, [_row(found)]), jobs)
 
 
 @app.command()
@@ -57,23 +48,21 @@ def create(
     queue: Annotated[str, typer.Argument(metavar="QUEUE", help="The queue whose jobs it holds.")],
     start: Annotated[str, typer.Argument(metavar="FROM", help="Such as 2030-01-31T09:00Z.")],
     end: Annotated[str, typer.Argument(metavar="UNTIL", help="The first time outside the window.")],
-    as_json: Json = False,
-    dsn: Dsn = None,
-    env: Env = None,
+    common: Common,
 ) -> None:
     """Make a shard for the jobs due in a window."""
-    with Client(dsn) as client:
+    with Client(common.dsn) as client:
         shard = _find(client, client.create_shard(queue, parse_time(start, "FROM"), parse_time(end, "UNTIL")))
-    report(as_json, shard, f"Created shard {shard.id}.")
+    common.report(shard, f"Created shard {shard.id}.")
 
 
 @app.command()
-def close(shard: ShardId, as_json: Json = False, dsn: Dsn = None, env: Env = None) -> None:
+def close(shard: ShardId, common: Common) -> None:
     """Stop a shard taking jobs, for good. Those it has still run."""
-    with Client(dsn) as client:
+    with Client(common.dsn) as client:
         client.close_shard(shard)
         found = _find(client, shard)
-    report(as_json, found, f"Shard {shard} is closed, with {count(found.jobs, 'job')} still to finish.")
+    common.report(found, f"Shard {shard} is closed, with {count(found.jobs, 'job')} still to finish.")
 
 
 def _find(client: Client, shard: int) -> Shard:

@@ -4,12 +4,13 @@ import math
 import signal
 import time
 from collections.abc import Callable
-from typing import Annotated
+from functools import partial
+from typing import Annotated, NoReturn
 
 import typer
 
-from drydock.cli.hints import AGAIN, connection_words
-from drydock.cli.options import Dsn, Env, Json, Params, TargetName, Yes
+from drydock.cli.common import AGAIN, Common, connection_words
+from drydock.cli.options import Params, TargetName, Yes
 from drydock.cli.output import print_json, say
 from drydock.cli.views.running import ConsoleOperator, print_outcome, print_preview
 from drydock.db.errors import DrydockError
@@ -44,30 +45,23 @@ def run(
     target: TargetName = DEFAULT_TARGET,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Check and show the plan; change nothing.")] = False,
     yes: Yes = False,
-    as_json: Json = False,
-    dsn: Dsn = None,
-    env: Env = None,
+    *,
+    common: Common,
 ) -> None:
     """Lint a runbook, check the database, show the plan, and execute it once you agree."""
     loaded = load_runbook(runbook)
-    defaults = load_environment(env).params if env else {}
-    environment = _for_commands(env) or CommandEnvironment()
+    defaults = load_environment(common.env).params if common.env else {}
+    environment = _for_commands(common.env) or CommandEnvironment()
     given = {name: value for name, value in defaults.items() if name in loaded.params} | parse_assignments(param or [])
-    if dry_run:
-        plan = api.preview(loaded, given, dsn=dsn, target=target, environment=environment)
-        if as_json:
-            print_json(plan)
-        else:
-            print_preview(plan)
-            say("This was a dry run: nothing was changed.")
-        return
-    operator = ConsoleOperator(yes=yes, as_json=as_json)
-    _execute(
-        operator,
-        dsn,
-        env,
-        lambda: api.run(loaded, given, operator=operator, dsn=dsn, target=target, environment=environment),
-    )
+    if not dry_run:
+        work = partial(api.run, loaded, given, target=target, environment=environment)
+        _execute(work, ConsoleOperator(yes=yes, as_json=common.as_json), common)
+    plan = api.preview(loaded, given, dsn=common.dsn, target=target, environment=environment)
+    if common.as_json:
+        print_json(plan)
+    else:
+        print_preview(plan)
+        say("This was a dry run: nothing was changed.")
 
 
 def resume(
@@ -83,22 +77,15 @@ def resume(
         bool, typer.Option("--as-recorded", help="Use the journal's copy of a runbook that was edited since.")
     ] = False,
     yes: Yes = False,
-    as_json: Json = False,
-    dsn: Dsn = None,
-    env: Env = None,
+    *,
+    common: Common,
 ) -> None:
     """Finish a run that stopped, from any machine. With -p you can change its durations and commands."""
     vouched = tuple(name for names in vouch or () for name in to_names(names))
-    operator = ConsoleOperator(yes=yes, in_doubt=in_doubt, changed=changed, vouched=vouched, as_json=as_json)
+    operator = ConsoleOperator(yes=yes, in_doubt=in_doubt, changed=changed, vouched=vouched, as_json=common.as_json)
     given = parse_assignments(param or [])
-    _execute(
-        operator,
-        dsn,
-        env,
-        lambda: api.resume(
-            run_id, given, operator=operator, dsn=dsn, as_recorded=as_recorded, environment=_for_commands(env)
-        ),
-    )
+    work = partial(api.resume, run_id, given, as_recorded=as_recorded, environment=_for_commands(common.env))
+    _execute(work, operator, common)
 
 
 def abort(
@@ -108,19 +95,14 @@ def abort(
     skip: Annotated[list[str] | None, typer.Option(metavar="STEP", help="Do not run this step's undo.")] = None,
     param: Params = None,
     yes: Yes = False,
-    as_json: Json = False,
-    dsn: Dsn = None,
-    env: Env = None,
+    *,
+    common: Common,
 ) -> None:
     """Undo a run that stopped, last step first, and put back the recorded values. Says what cannot be undone."""
-    operator = ConsoleOperator(yes=yes, in_doubt=in_doubt, changed=changed, as_json=as_json)
+    operator = ConsoleOperator(yes=yes, in_doubt=in_doubt, changed=changed, as_json=common.as_json)
     given = parse_assignments(param or [])
-    _execute(
-        operator,
-        dsn,
-        env,
-        lambda: api.abort(run_id, given, operator=operator, dsn=dsn, skip=skip or (), environment=_for_commands(env)),
-    )
+    work = partial(api.abort, run_id, given, skip=skip or (), environment=_for_commands(common.env))
+    _execute(work, operator, common)
 
 
 def _for_commands(env: str | None) -> CommandEnvironment | None:
@@ -143,12 +125,12 @@ def _take_signals() -> None:
             signal.signal(number, interrupt)
 
 
-def _execute(operator: ConsoleOperator, dsn: str | None, env: str | None, work: Callable[[], Outcome]) -> None:
+def _execute(work: Callable[..., Outcome], operator: ConsoleOperator, common: Common) -> NoReturn:
     _take_signals()
-    connection = connection_words(dsn, env)
+    connection = connection_words(common.dsn, common.env)
     try:
         with operator:
-            outcome = work()
+            outcome = work(operator=operator, dsn=common.dsn)
     except DrydockError as error:
         # Without them, a run of the same number in another database might be resumed or aborted.
         if connection and "drydock " in error.remedy:

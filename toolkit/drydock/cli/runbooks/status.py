@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 
 import typer
 
-from drydock.cli.hints import remind_of_connection
-from drydock.cli.options import Dsn, Env, Json, TargetName
-from drydock.cli.output import print_json
+from drydock.cli.common import Common
+from drydock.cli.options import TargetName
+from drydock.cli.output import print_json, show
 from drydock.cli.views.status import overview_tables, print_overview
 from drydock.db.errors import InvalidInputError
 from drydock.engine.journal.overview import take_overview
@@ -21,21 +21,19 @@ Form = Annotated[
 ]
 
 
-def status(
-    target: TargetName = DEFAULT_TARGET, form: Form = "text", as_json: Json = False, dsn: Dsn = None, env: Env = None
-) -> None:
+def status(target: TargetName = DEFAULT_TARGET, form: Form = "text", *, common: Common) -> None:
     """Show functions, workers, queues and open runs. Exits 1 if workers are stuck, or nobody executes an open run."""
-    if as_json and form == "prometheus":
+    if common.as_json and form == "prometheus":
         raise InvalidInputError("--json and --format prometheus ask for different things.", "Give one of them.")
-    with Session(dsn, target) as session:
+    with Session(common.dsn, target) as session:
         overview = take_overview(session)
     if form == "prometheus":
         sys.stdout.buffer.write(as_prometheus(overview).encode())
         return
-    if as_json or form == "json":
+    if common.as_json or form == "json":
         print_json(overview)
     else:
         print_overview(overview, overview_tables(overview))
         if overview.needs_attention:
-            remind_of_connection(dsn, env)
+            show(common.reminder())
     raise typer.Exit(1 if overview.needs_attention else 0)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import timedelta
+from itertools import islice
 from typing import Annotated
 
 import psycopg
@@ -13,8 +14,8 @@ from rich.console import Group, RenderableType
 from rich.live import Live
 
 from drydock.cli.options import Dsn, Env, TargetName
-from drydock.cli.output import out, table, text
-from drydock.cli.views.status import NO_WORKERS, Rows, heading, overview_tables, print_overview, warnings
+from drydock.cli.output import Rows, out, table, text
+from drydock.cli.views.status import NO_WORKERS, heading, overview_tables, print_overview, warnings
 from drydock.db.errors import DrydockError, InvalidInputError, translate
 from drydock.durations import format_duration, parse_duration
 from drydock.engine.journal.overview import Overview, take_overview
@@ -74,13 +75,12 @@ def _claim_rates(claims: list[tuple[str, str, int, int]]) -> Rows:
     for function, version, second, number in sorted(claims):
         by_version.setdefault((function, version), Counter())[second] = number
     peak = max((number for *_, number in claims), default=1)
-    headers = ("Function", "Version", "Claims/s", f"Last {_SECONDS_PLOTTED}s")
-    rows: Rows = headers, []
+    rows = []
     for key, counts in by_version.items():
         each = [counts[second] for second in range(_SECONDS_PLOTTED)]
         plot = "".join(_BLOCKS[-(-number * (len(_BLOCKS) - 1) // peak)] for number in each)
-        rows[1].append((*key, f"{sum(each[-_SECONDS_AVERAGED:]) / _SECONDS_AVERAGED:,.1f}", text(plot, "cyan")))
-    return rows
+        rows.append((*key, f"{sum(each[-_SECONDS_AVERAGED:]) / _SECONDS_AVERAGED:,.1f}", text(plot, "cyan")))
+    return Rows(("Function", "Version", "Claims/s", f"Last {_SECONDS_PLOTTED}s"), rows)
 
 
 def _frame(overview: Overview, tables: list[Rows], trouble: str) -> RenderableType:
@@ -88,6 +88,6 @@ def _frame(overview: Overview, tables: list[Rows], trouble: str) -> RenderableTy
     parts += [text(trouble, "bold red")] if trouble else []
     parts += [text(warning, "yellow") for warning in warnings(overview)]
     parts += [] if overview.functions else [text(NO_WORKERS)]
-    for headers, rows in tables:
-        parts += [text(""), table(headers, rows[: out.height])]
+    for headers, rows, _ in tables:
+        parts += [text(""), table(headers, islice(rows, out.height))]
     return Group(*parts)

@@ -1,19 +1,15 @@
 """An overview as tables."""
 
-from collections.abc import Sequence
 from datetime import datetime
 
 from rich.text import Text
 
-from drydock.cli.output import print_table, say, text
+from drydock.cli.output import Rows, show, text
 from drydock.durations import format_duration
 from drydock.engine.journal.overview import Overview
 from drydock.engine.journal.reading import Run
-from drydock.targets.model import Function, Queue, Stall, spell_workers
+from drydock.targets.model import Function, Queue, Stall, Worker, spell_workers
 from drydock.wording import listing
-
-Rows = tuple[Sequence[str], list[Sequence[object]]]
-"""Headers and rows."""
 
 NO_WORKERS = "No worker has started yet. See how with: drydock worker --help"
 
@@ -28,25 +24,26 @@ def heading(overview: Overview) -> str:
 
 def overview_tables(overview: Overview, *more: Rows) -> list[Rows]:
     """Workers come last: theirs is the table that may not fit on a screen."""
-    tables = (_runs(overview), _functions(overview), *more, _queues(overview), _workers(overview))
-    return [(headers, rows) for headers, rows in tables if rows]
+    runs = Rows(("Open run", "Runbook", "Status", "Step", "Holds", "By"), list(map(_run_row, overview.open_runs)))
+    workers = Rows(
+        ("Worker", "Function", "Version", "State", "Jobs", "Heard"), list(map(_worker_row, overview.workers))
+    )
+    tables = (runs, _functions(overview), *more, _queues(overview), workers)
+    return [each for each in tables if each.rows]
 
 
 def print_overview(overview: Overview, tables: list[Rows]) -> None:
-    say(heading(overview), style="dim")
-    for headers, rows in tables:
-        say()
-        print_table(headers, rows)
-    if not overview.functions:
-        say(f"\n{NO_WORKERS}")
-    for warning in warnings(overview):
-        say(f"\n{warning}", style="yellow")
+    show(
+        text(heading(overview), "dim"),
+        *tables,
+        not overview.functions and f"\n{NO_WORKERS}",
+        *(text(f"\n{warning}", "yellow") for warning in warnings(overview)),
+    )
 
 
 def warnings(overview: Overview) -> list[str]:
-    return [
-        *(_run_warning(run, overview.at) for run in overview.unattended_runs),
-        *map(_stall_warning, overview.stalls),
+    return [_run_warning(run, overview.at) for run in overview.unattended_runs] + [
+        *map(_stall_warning, overview.stalls)
     ]
 
 
@@ -62,7 +59,7 @@ def _run_warning(run: Run, now: datetime) -> str:
 
 
 def _functions(overview: Overview) -> Rows:
-    rows: list[Sequence[object]] = []
+    rows = []
     for function in overview.functions:
         versions = [version for version in overview.versions if version.function == function.name]
         shares = [f"{v.label} gets {v.share:.0%} of claims" for v in versions if v.share is not None and not v.retired]
@@ -70,48 +67,34 @@ def _functions(overview: Overview) -> Rows:
         state = text("enabled", "green") if function.enabled else _held("disabled", function, overview.at)
         retired = listing((version.label for version in reversed(versions) if version.retired), most=3)
         rows.append((function.name, state, "; ".join((alive, *shares)), retired))
-    return ("Function", "State", "Alive", "Retired"), rows
+    return Rows(("Function", "State", "Alive", "Retired"), rows)
 
 
-def _workers(overview: Overview) -> Rows:
-    rows: list[Sequence[object]] = [
-        (
-            *(worker, worker.function, worker.version),
-            text(worker.state + (", polling" if worker.polling else ""), _WORKER_STYLES.get(worker.state, "yellow")),
-            *(worker.running, f"{format_duration(worker.heartbeat_age)} ago"),
-        )
-        for worker in overview.workers
-    ]
-    return ("Worker", "Function", "Version", "State", "Jobs", "Heard"), rows
+def _worker_row(worker: Worker) -> tuple[object, ...]:
+    state = text(worker.state + (", polling" if worker.polling else ""), _WORKER_STYLES.get(worker.state, "yellow"))
+    return (
+        worker,
+        worker.function,
+        worker.version,
+        state,
+        worker.running,
+        f"{format_duration(worker.heartbeat_age)} ago",
+    )
 
 
 def _queues(overview: Overview) -> Rows:
     seen = sorted(status for queue in overview.queues for status, jobs in queue.counts.items() if jobs)
     statuses = list(dict.fromkeys((*_ALWAYS_COUNTED, *seen)))
-    rows: list[Sequence[object]] = [
-        (
-            queue.name,
-            _held("paused", queue, overview.at) if queue.paused else text("open", "green"),
-            *(f"{queue.counts.get(status, 0):,}" for status in statuses),
-        )
-        for queue in overview.queues
-    ]
-    return ("Queue", "State", *(status.capitalize() for status in statuses)), rows
+    rows = []
+    for queue in overview.queues:
+        state = _held("paused", queue, overview.at) if queue.paused else text("open", "green")
+        rows.append((queue.name, state, *(f"{queue.counts.get(status, 0):,}" for status in statuses)))
+    return Rows(("Queue", "State", *map(str.capitalize, statuses)), rows)
 
 
-def _runs(overview: Overview) -> Rows:
-    rows: list[Sequence[object]] = [
-        (
-            run.id,
-            run.runbook,
-            text(run.status, "cyan" if run.executor else "red"),
-            run.step,
-            listing(run.subjects),
-            run.started_by,
-        )
-        for run in overview.open_runs
-    ]
-    return ("Open run", "Runbook", "Status", "Step", "Holds", "By"), rows
+def _run_row(run: Run) -> tuple[object, ...]:
+    status = text(run.status, "cyan" if run.executor else "red")
+    return run.id, run.runbook, status, run.step, listing(run.subjects), run.started_by
 
 
 def _held(word: str, holder: Function | Queue, now: datetime) -> Text:
