@@ -1,6 +1,6 @@
 """Run, resume and abort a runbook from a program. The command line does nothing else."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,9 +11,8 @@ from drydock.db.errors import DriverError, InvalidInputError, translated_errors
 from drydock.db.identity import current_actor
 from drydock.engine.execution.executor import Executor
 from drydock.engine.execution.outcome import Outcome
-from drydock.engine.execution.stopping import telling_loss_from_takeover
 from drydock.engine.journal.lease import await_silence
-from drydock.engine.journal.reading import Recipe, Run, StepRecord
+from drydock.engine.journal.reading import StepRecord
 from drydock.engine.journal.session import Session
 from drydock.engine.journal.writing import Journal
 from drydock.engine.language.arguments import arguments_of
@@ -31,7 +30,6 @@ from drydock.engine.steps.context import Options
 from drydock.engine.steps.events import Notice
 from drydock.engine.steps.inherited import recall_environment, recall_placeholders, variables_for_commands
 from drydock.engine.steps.operator import Operator, Preview, PreviewedStep
-from drydock.targets.base import Target
 from drydock.targets.registry import DEFAULT_TARGET, find_target
 from drydock.wording import suggest
 
@@ -88,8 +86,7 @@ def run(
         given = [variable for variable, value in environment.variables.items() if value is not None]
         facts = {"environment": environment.name, "variables": given} if environment.name else {}
         journal = Journal.begin(session, name, recipe, outline, plan.subjects(), actor, options.lease, facts)
-        with telling_loss_from_takeover(journal):
-            return Executor(journal, name, plan, operator, options, recipe.folder).run()
+        return Executor(journal, name, plan, operator, options, recipe.folder).run()
 
 
 def resume(
@@ -104,35 +101,25 @@ def resume(
 ) -> Outcome:
     """Finish an open run, from any machine. `params` may change durations and commands."""
     with translated_errors(), Session(dsn) as session:
-        found = _idle_run(session, run_id, operator)
-        if found.status == "aborting":
+        found = _IdleRun(session, run_id, operator)
+        if found.run.status == "aborting":
             raise InvalidInputError(
                 f"Run {found.id} is half undone, so it cannot be resumed.", f"Finish that: drydock abort {found.id}"
             )
-        recipe = session.history.recipe(found.id)
-        runbook = run_inputs.runbook_to_resume(found, recipe, as_recorded)
-        plan = run_inputs.replan(runbook, recipe, params or {}, session.target)
-        records = session.history.steps(found.id)
-        _require_same_steps(found, plan, records)
-        _require_full_effect(found, runbook, recipe, params or {}, records, session.target)
-        ahead = [step for step, record in zip(plan.steps, records, strict=True) if not record.is_finished]
+        runbook = run_inputs.runbook_to_resume(found.run, found.recipe, as_recorded)
+        plan = found.plan_with_full_effect(runbook, params or {})
+        pairs = list(zip(plan.steps, found.records, strict=True))
+        ahead = [step for step, record in pairs if not record.is_finished]
         may_roll_back = any(step.step.on_failure == "abort" for step in ahead)
         if any(map(_has_command, ahead)) or (may_roll_back and any(map(_has_undo_command, plan.steps))):
-            options = _for_commands(options, dsn, environment or _environment_of(session, found, recipe))
+            options = _for_commands(options, dsn, environment or found.environment())
         if environment is None:
-            recall_placeholders(recipe.folder, _starting_facts(session, found))
-        planned = {step.id: step for step in plan.steps}
-        steps = tuple(
-            PreviewedStep(record.id, planned[record.id].describe(), planned[record.id].step.why, _progress(record))
-            for record in records
-        )
-        _require_consent(session, operator, _preview_of(session, "resume", found, steps))
-        actor = options.actor or current_actor()
-        journal = Journal.take_over(session, found.id, aborting=False, actor=actor, lease_seconds=options.lease)
+            recall_placeholders(found.recipe.folder, found.starting_facts())
+        steps = [PreviewedStep(step.id, step.describe(), step.step.why, _progress(record)) for step, record in pairs]
+        journal = found.take_over("resume", steps, options)
         if params:
-            journal.change_params(run_inputs.with_params(recipe, params), params)
-        with telling_loss_from_takeover(journal):
-            return Executor(journal, found.runbook, plan, operator, options, recipe.folder).run()
+            journal.change_params(run_inputs.with_params(found.recipe, params), params)
+        return Executor(journal, found.run.runbook, plan, operator, options, found.recipe.folder).run()
 
 
 def abort(
@@ -147,29 +134,67 @@ def abort(
 ) -> Outcome:
     """Undo an open run, last step first, then restore the recorded values. `skip` names steps to leave as they are."""
     with translated_errors(), Session(dsn) as session:
-        found = _idle_run(session, run_id, operator)
-        recipe = session.history.recipe(found.id)
-        runbook = run_inputs.runbook_to_abort(recipe)
-        plan = run_inputs.replan(runbook, recipe, params or {}, session.target) if runbook else None
-        records = session.history.steps(found.id)
-        for step_id in set(skip) - {record.id for record in records}:
-            raise InvalidInputError(
-                f"The run has no step {step_id}.", suggest(step_id, (r.id for r in records), "step")
-            )
-        to_undo = {r.id for r in records if r.started_at and r.status not in ("undone", "not undone")} - set(skip)
+        found = _IdleRun(session, run_id, operator)
+        runbook = run_inputs.runbook_to_abort(found.recipe)
+        plan = run_inputs.replan(runbook, found.recipe, params or {}, session.target) if runbook else None
+        known = [record.id for record in found.records]
+        for step_id in set(skip).difference(known):
+            raise InvalidInputError(f"The run has no step {step_id}.", suggest(step_id, known, "step"))
+        to_undo = {record.id for record in found.records if record.awaits_undo} - set(skip)
         if plan and any(_has_undo_command(step) for step in plan.steps if step.id in to_undo):
-            options = _for_commands(options, dsn, environment or _environment_of(session, found, recipe))
+            options = _for_commands(options, dsn, environment or found.environment())
         undos = {step.id: action.describe_undo() for step, action in plan.known_actions()} if plan else {}
-        steps = tuple(
-            PreviewedStep(record.id, undos.get(record.id, "Undo it, if it has an undo."), "", _progress(record))
-            for record in reversed(records)
-            if record.started_at
-        )
-        _require_consent(session, operator, _preview_of(session, "abort", found, steps))
+        begun = [record for record in reversed(found.records) if record.started_at]
+        steps = [PreviewedStep(r.id, undos.get(r.id, "Undo it, if it has an undo."), "", _progress(r)) for r in begun]
+        journal = found.take_over("abort", steps, options)
+        return Executor(journal, found.run.runbook, plan, operator, options, found.recipe.folder).abort(skip)
+
+
+class _IdleRun:
+    """An open run that nobody is executing, as the journal has it."""
+
+    def __init__(self, session: Session, run_id: int | None, operator: Operator) -> None:
+        seen = session.history.open_run(run_id)
+        session.use_target(seen.target)
+        if seen.executor:
+            operator.notify(Notice(f"Run {seen.id} was last executed by {seen.executor}. Checking that it has gone."))
+            await_silence(session.conn, seen.id)
+        self._session, self._operator, self.id = session, operator, seen.id
+        self.run = session.history.open_run(self.id)
+        self.recipe, self.records = session.history.recipe(self.id), session.history.steps(self.id)
+
+    def plan_with_full_effect(self, runbook: Runbook, changes: Given) -> Plan:
+        plan = self._replan(runbook, changes)
+        given_again = {name: value for name, value in changes.items() if name in self.recipe.withheld}
+        for name, value in changes.items():
+            after = self._replan(runbook, given_again | {name: value})
+            before = run_inputs.replan(runbook, self.recipe, given_again, self._session.target)
+            require_full_effect(self.id, name, before, after, self.records)
+        return plan
+
+    def environment(self) -> CommandEnvironment:
+        return recall_environment(self.id, self.recipe.folder, self.starting_facts())
+
+    def starting_facts(self) -> Mapping[str, Any]:
+        return next((event.data for event in self._session.history.events(self.id) if event.kind == "started"), {})
+
+    def take_over(self, verb: Literal["resume", "abort"], steps: list[PreviewedStep], options: Options) -> Journal:
+        """Once the operator has agreed to these steps."""
+        run, session = self.run, self._session
+        summary = f"Started by {run.started_by} at {run.started_at:%Y-%m-%d %H:%M:%S %Z}."
+        plan = Preview(verb, run.runbook, summary, session.database, run.target, tuple(steps), run_id=run.id)
+        _require_consent(session, self._operator, plan)
         actor = options.actor or current_actor()
-        journal = Journal.take_over(session, found.id, aborting=True, actor=actor, lease_seconds=options.lease)
-        with telling_loss_from_takeover(journal):
-            return Executor(journal, found.runbook, plan, operator, options, recipe.folder).abort(skip)
+        return Journal.take_over(session, run.id, aborting=verb == "abort", actor=actor, lease_seconds=options.lease)
+
+    def _replan(self, runbook: Runbook, changes: Given) -> Plan:
+        plan = run_inputs.replan(runbook, self.recipe, changes, self._session.target)
+        if [step.id for step in plan.steps] != [record.id for record in self.records]:
+            raise InvalidInputError(
+                f"These parameters give run {self.id} other steps than it started with.",
+                f"Resume with the same ones, or undo the run: drydock abort {self.id}",
+            )
+        return plan
 
 
 def _checked_plan(runbook: str | Path | Runbook, params: Given, dsn: str | None, target: str, *, lint: bool) -> Plan:
@@ -193,33 +218,6 @@ def _suspect_the_target(runbook: Runbook, params: Given, dsn: str | None, target
             session.target.require_installed()
 
 
-def _idle_run(session: Session, run_id: int | None, operator: Operator) -> Run:
-    found = session.history.open_run(run_id)
-    session.use_target(found.target)
-    if found.executor:
-        operator.notify(Notice(f"Run {found.id} was last executed by {found.executor}. Checking that it has gone."))
-        await_silence(session.conn, found.id)
-    return session.history.open_run(found.id)
-
-
-def _require_same_steps(found: Run, plan: Plan, records: Sequence[StepRecord]) -> None:
-    if [step.id for step in plan.steps] != [record.id for record in records]:
-        raise InvalidInputError(
-            f"These parameters give run {found.id} other steps than it started with.",
-            f"Resume with the same ones, or undo the run: drydock abort {found.id}",
-        )
-
-
-def _require_full_effect(
-    found: Run, runbook: Runbook, recipe: Recipe, changes: Given, records: Sequence[StepRecord], target: Target
-) -> None:
-    given_again = {name: value for name, value in changes.items() if name in recipe.withheld}
-    for name, value in changes.items():
-        after = run_inputs.replan(runbook, recipe, given_again | {name: value}, target)
-        _require_same_steps(found, after, records)
-        require_full_effect(found.id, name, run_inputs.replan(runbook, recipe, given_again, target), after, records)
-
-
 def _has_command(step: PlannedStep, *, only: str | None = None) -> bool:
     """A step's optional command that the parameters leave empty is none."""
     return not step.ruled_out and any(
@@ -240,23 +238,8 @@ def _for_commands(options: Options, dsn: str | None, environment: CommandEnviron
     return replace(options, variables=variables_for_commands(resolve_dsn(dsn), environment))
 
 
-def _environment_of(session: Session, found: Run, recipe: Recipe) -> CommandEnvironment:
-    return recall_environment(found.id, recipe.folder, _starting_facts(session, found))
-
-
-def _starting_facts(session: Session, found: Run) -> Mapping[str, Any]:
-    return next((event.data for event in session.history.events(found.id) if event.kind == "started"), {})
-
-
 def _progress(record: StepRecord) -> str:
     return "" if record.status == "pending" else "interrupted" if record.status == "started" else record.status
-
-
-def _preview_of(
-    session: Session, verb: Literal["resume", "abort"], found: Run, steps: tuple[PreviewedStep, ...]
-) -> Preview:
-    summary = f"Started by {found.started_by} at {found.started_at:%Y-%m-%d %H:%M:%S %Z}."
-    return Preview(verb, found.runbook, summary, session.database, found.target, steps, run_id=found.id)
 
 
 def _require_consent(session: Session, operator: Operator, plan: Preview) -> None:

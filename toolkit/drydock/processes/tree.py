@@ -11,6 +11,7 @@ from pathlib import Path
 
 import psutil
 
+from drydock.polling import looks
 from drydock.wording import listing
 
 _POLL = 0.02
@@ -63,9 +64,9 @@ class ProcessTree:
             found = self.running()
             send(found, signal.SIGTERM)
             send([*found, *filter(None, [self.keeper])], signal.SIGCONT)
-            deadline = time.monotonic() + grace
-            while self._left() and time.monotonic() < deadline:
-                time.sleep(_POLL)
+            for _ in looks(grace, _POLL):
+                if not self._left():
+                    break
         finally:
             survivors = self._kill()
         return survivors

@@ -1,23 +1,21 @@
 """A runbook's steps in order, with each parameter that was not given standing for a psql variable."""
 
 import re
-import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
-from drydock.db.errors import InvalidInputError
 from drydock.db.redaction import redact, redact_values
 from drydock.engine.actions.base import Action
-from drydock.engine.language.arguments import arguments_of, evaluate, templates_in
-from drydock.engine.language.document import Block, Node
+from drydock.engine.language.arguments import arguments_of, templates_in
+from drydock.engine.language.document import Node
 from drydock.engine.language.model import Param, Runbook, Step
 from drydock.engine.language.params import Given, convert
 from drydock.engine.language.shell_text import Command
 from drydock.engine.language.templates import Expression, Scope, Unavailable, UnavailableError
 from drydock.engine.language.values import CommandText, as_text
-from drydock.engine.planning.plan import MAX_STEPS, Condition, PlannedStep
+from drydock.engine.planning.plan import PlannedStep, Planner, passed, passed_nodes, step_path
 from drydock.render.psql.expressions import Later, Results, term_of_node
 from drydock.render.psql.quoting import command_term
 from drydock.render.psql.terms import InexpressibleError, Term
@@ -136,7 +134,6 @@ _STAND_INS: dict[str, Callable[[str], object]] = {"integer": _NamedNumber, "text
 @dataclass
 class Outline:
     runbook: Runbook
-    versions_optional: bool
     fixed: dict[str, Any] = field(default_factory=dict)
     """The parameters whose values are written into the script."""
     variables: dict[str, Variable] = field(default_factory=dict)
@@ -156,96 +153,70 @@ class Outline:
 
 
 def make_outline(runbook: Runbook, given: Given, *, versions_optional: bool) -> Outline:
-    outline = Outline(runbook, versions_optional)
+    outline = Outline(runbook)
+    planner = _Outliner(outline, versions_optional)
     repeated_over = {name for step in (*runbook.preflight, *runbook.steps) for name in _names(step.for_each)}
-    scope: dict[str, Any] = {}
+    scope: dict[str, Any] = {"steps": Results(prefix="")}
     for name, param in runbook.params.items():
         raw = given.get(name, param.default if name in repeated_over else None)
         if raw is None:
-            scope[name] = _variable(outline, param)
+            scope[name] = planner.variable(param)
         else:
             scope[name] = outline.fixed[name] = convert(param, raw)
-    _expand(outline, runbook, scope, "", (), frozenset(), "")
+    planner.expand(runbook, scope)
+    outline.preflight += map(planner.outlined, planner.preflight)
+    outline.steps += map(planner.outlined, planner.steps)
     return outline
 
 
-def _variable(outline: Outline, param: Param) -> Later:
-    if redact_values(param.default) != param.default:
-        param = replace(param, default=None, optional=False)  # The password is not written down, so it is demanded.
-    param = replace(param, help=redact(param.help))
-    optional = param.default is None and (param.optional or (outline.versions_optional and param.type == "version"))
-    variable = Variable(param, optional)
-    outline.variables[variable.name] = variable
-    return variable.stand_in()
+class _Outliner(Planner):
+    def __init__(self, outline: Outline, versions_optional: bool) -> None:
+        super().__init__(versions_optional)
+        self._outline = outline
+        self._obstacles: list[tuple[str, str]] = []
+        """An id, and why neither that step nor any inside it can be written for psql."""
 
+    def outlined(self, planned: PlannedStep) -> OutlinedStep:
+        includes = {step.id: step for step in self._outline.runbook.steps}
+        top = includes[step_path(planned.id)[0]] if planned.prefix else planned.step
+        obstacles = (why for step_id, why in self._obstacles if f"{planned.id}.".startswith(f"{step_id}."))
+        return OutlinedStep(planned, _names([top.arguments, top.for_each]) | _condition_names(top), next(obstacles, ""))
 
-def _expand(
-    outline: Outline,
-    runbook: Runbook,
-    scope: Scope,
-    prefix: str,
-    conditions: tuple[Condition, ...],
-    names: frozenset[str],
-    obstacle: str,
-) -> None:
-    scope = {**scope, "steps": Results(prefix=prefix)}
-    for step, into in [
-        *((s, outline.preflight) for s in runbook.preflight),
-        *((s, outline.steps) for s in runbook.steps),
-    ]:
-        used = names if prefix else _names([step.arguments, step.for_each]) | _condition_names(step)
-        for step_id, turn_scope, in_the_way in _turns(outline, step, scope, prefix):
-            own = (Condition(step.when, turn_scope, prefix),) if step.when else ()
-            planned = PlannedStep(step_id, step, turn_scope, prefix, conditions + own)
-            if not step.included:
-                into.append(OutlinedStep(planned, used, obstacle or in_the_way))
-            elif not planned.ruled_out:
-                inner, also = _included_scope(outline, step.included, step.arguments.get("params"), turn_scope)
-                _expand(
-                    outline,
-                    step.included,
-                    inner,
-                    f"{step_id}.",
-                    planned.conditions,
-                    used,
-                    obstacle or in_the_way or also,
-                )
-            if len(outline.steps) + len(outline.preflight) > MAX_STEPS:
-                raise InvalidInputError(f"The plan has more than {MAX_STEPS} steps.", "Split it.")
+    def variable(self, param: Param) -> Later:
+        if redact_values(param.default) != param.default:
+            # The password is not written down, so it is demanded.
+            param = replace(param, default=None, optional=False)
+        optional = param.default is None and (param.optional or (self.versions_optional and param.type == "version"))
+        variable = Variable(replace(param, help=redact(param.help)), optional)
+        self._outline.variables[variable.name] = variable
+        return variable.stand_in()
 
-
-def _turns(outline: Outline, step: Step, scope: Scope, prefix: str) -> list[tuple[str, Scope, str]]:
-    step_id = prefix + step.id
-    if step.for_each is None:
-        return [(step_id, scope, "")]
-    try:
-        items = evaluate(step.for_each, scope)
-    except UnavailableError:
-        whole, obstacle = _translated(step.for_each, scope, is_command=False)
+    def unknown_item(self, step_id: str, items: Node, scope: Scope, error: UnavailableError) -> Later:
+        whole = self._translated(f"{step_id}[each]", items, scope, is_command=False)
         whole = whole if whole.type.endswith("[]") else whole.to("text[]")
-        outline.single.append((step_id, whole))
-        item = Later(term=Term(f"({whole.sql})[1]", whole.type.removesuffix("[]")), example="<item>")
-        return [(f"{step_id}[each]", {**scope, "item": item}, obstacle)]
-    listed = items if isinstance(items, list) else [] if items is None else [items]
-    return list({as_text(i): (f"{step_id}[{as_text(i)}]", {**scope, "item": i}, "") for i in listed}.values())
+        self._outline.single.append((step_id, whole))
+        return Later(term=Term(f"({whole.sql})[1]", whole.type.removesuffix("[]")), example="<item>")
 
+    def included_scope(self, turn: PlannedStep, included: Runbook) -> Scope:
+        inner = {name: self._inner_value(turn, param) for name, param in included.params.items()}
+        return inner | {"steps": Results(prefix=f"{turn.id}.")}
 
-def _included_scope(outline: Outline, included: Runbook, nodes: Node, scope: Scope) -> tuple[Scope, str]:
-    inner: dict[str, Any] = {}
-    obstacle = ""
-    for name, param in included.params.items():
-        node = nodes.get(name) if isinstance(nodes, Block) else None
+    def _inner_value(self, turn: PlannedStep, param: Param) -> Any:
+        node, is_command = passed_nodes(turn).get(param.name), param.type == "command"
         if param.type == "secret" and node is None:
-            inner[name] = _variable(outline, param)
-            continue
-        inner[name] = _passed(param, node, scope)
-        if isinstance(inner[name], Unavailable):
-            term, in_the_way = _translated(node, scope, is_command=param.type == "command")
-            term = with_default(term.to(sql_type(param)), _passed(param, None, scope))
-            example = _passed(param, node, _examples(scope))
-            inner[name] = Later(term=term, example=example, is_command=param.type == "command")
-            obstacle = obstacle or in_the_way
-    return inner, obstacle
+            return self.variable(param)
+        if not isinstance(value := _typed(param, node, turn.scope), Unavailable):
+            return value
+        term = self._translated(turn.id, node, turn.scope, is_command=is_command).to(sql_type(param))
+        term = with_default(term, _typed(param, None, turn.scope))
+        return Later(term=term, example=_typed(param, node, _examples(turn.scope)), is_command=is_command)
+
+    def _translated(self, step_id: str, node: Node, scope: Scope, *, is_command: bool) -> Term:
+        try:
+            return command_term(Command(templates_in(node)[0], scope)) if is_command else term_of_node(node, scope)
+        except InexpressibleError as error:
+            self._obstacles.append((step_id, error.message))
+            return Term("null", "text")
 
 
 def with_default(term: Term, default: object) -> Term:
@@ -256,23 +227,11 @@ def with_default(term: Term, default: object) -> Term:
     return term
 
 
-def _passed(param: Param, node: Node, scope: Scope) -> Any:
-    try:
-        value = evaluate(node, scope)
-        if param.type == "command" and value is not None:
-            value = Command(templates_in(node)[0], scope).spell(shlex.quote)
-    except UnavailableError as error:
-        return Unavailable(error.message)
+def _typed(param: Param, node: Node, scope: Scope) -> Any:
+    if isinstance(value := passed(param, node, scope), Unavailable):
+        return value
     value = param.default if value in (None, []) else value
     return ([] if param.many else None) if value is None else convert(param, value)
-
-
-def _translated(node: Node, scope: Scope, *, is_command: bool) -> tuple[Term, str]:
-    """The value and, if it has no SQL, the reason."""
-    try:
-        return command_term(Command(templates_in(node)[0], scope)) if is_command else term_of_node(node, scope), ""
-    except InexpressibleError as error:
-        return Term("null", "text"), error.message
 
 
 def _examples(scope: Scope) -> Scope:

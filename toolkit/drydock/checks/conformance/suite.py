@@ -1,6 +1,5 @@
 """The conformance tests. Subclass `Conformance` as `TestSomething`, and set `rig_type`."""
 
-import time
 import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +18,7 @@ from drydock.engine.execution.outcome import Outcome
 from drydock.engine.steps import events
 from drydock.engine.steps.operator import Operator
 from drydock.migrate.install import install
+from drydock.polling import looks
 from drydock.targets.base import Target
 from drydock.targets.model import Feature, Reading, Setting
 from drydock.targets.registry import find_target
@@ -102,8 +102,7 @@ class Conformance:
             with rig.conn.transaction():
                 target.read([_ENABLED], lock=True)
                 writing = pool.submit(_write, type(target)(other), False)
-                while not writing.done() and rig.conn.execute(_IS_WAITED_FOR).fetchone() is None:
-                    time.sleep(0.01)
+                assert any(writing.done() or rig.conn.execute(_IS_WAITED_FOR).rowcount for _ in looks(60, 0.01))
                 assert not writing.done() and _read(target).value is True
             writing.result()
         assert _read(target).value is False

@@ -5,7 +5,6 @@ import random
 import shlex
 import tempfile
 import threading
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, suppress
@@ -21,6 +20,7 @@ from drydock.checks.fleet.record import Entry, JobId
 from drydock.checks.fleet.site import Pace, Shape, Site
 from drydock.db.connect import Connection, connect
 from drydock.db.errors import DrydockError, InvalidInputError
+from drydock.polling import looks
 from drydock.wording import suggest
 
 Start = Literal["enabled", "disabled", "paused"]
@@ -169,14 +169,8 @@ class Fleet(ABC):
         self.wait_until(has_claimed_or_cannot, "old code to claim a job")
 
     def wait_until(self, condition: Callable[[], object], what: str) -> None:
-        deadline, pause = time.monotonic() + LIMIT, 0.005
-        while not condition():
-            if time.monotonic() > deadline:
-                raise self.fork_server.failure(
-                    self.site.group, f"The sample fleet waited {LIMIT:g}s in vain for {what}."
-                )
-            time.sleep(pause)
-            pause = min(pause * 1.3, 0.1)
+        if not any(condition() for _ in looks(LIMIT, 0.1)):
+            raise self.fork_server.failure(self.site.group, f"The sample fleet waited {LIMIT:g}s in vain for {what}.")
 
     def in_background(self, work: Callable[[threading.Event], None]) -> Callable[[], None]:
         """Run `work` on a thread until the event that it is given is set. Returns what sets it and waits."""

@@ -114,31 +114,26 @@ class _Play:
     def _see_through(self, ending: Ending) -> Ending:
         adversary, tries = self._adversary, _MORE_TRIES
         while True:
+            stop = ending.failure if isinstance(ending, Outcome) and ending.status == "stopped" else None
             if ending is None:
                 assert self._cell.then
                 adversary.follow_up()
                 ending = self._execute(self._cell.then)
-            elif isinstance(ending, Outcome) and ending.status == "stopped" and tries and self._timed_out(ending):
+            elif tries and stop and stop.message.startswith("Timed out"):
                 # A timeout that the runbook sets for production may be too short for a busy machine.
                 adversary.give_what_is_awaited()
                 ending, tries = self._execute("resume"), tries - 1
             else:
                 return ending
 
-    def _timed_out(self, outcome: Outcome) -> bool:
-        return bool(outcome.failure and outcome.failure.message.startswith("Timed out"))
-
     def _note_stop(self, failure: Failure, before: judge.State) -> None:
         self._status, self._note = "stopped", f"The run stopped at step {failure.step_id}. {failure.message}"
         traits = list(self._scenario.traits.values())
-        here, *later = (
-            traits[list(self._scenario.traits).index(failure.step_id) :] if failure.step_id else [StepTraits(None)]
-        )
-        hint, still = "\n".join(failure.details[:5]), []
-        if here.role is Role.CONFIRM:
-            still = list(
-                judge.changed_state(self._session, judge.fences(before), f"at step {failure.step_id} is still")
-            )
+        ids = list(self._scenario.traits)
+        here, *later = traits[ids.index(failure.step_id) :] if failure.step_id else [StepTraits(None)]
+        hint = "\n".join(failure.details[:5])
+        fences = judge.fences(before) if here.role is Role.CONFIRM else {}
+        still = list(judge.changed_state(self._session, fences, f"at step {failure.step_id} is still"))
         if still and not any(step.lifts for step in later):
             # A missing restore shows here first, and the abort that follows would hide it.
             self._problems += still
@@ -179,9 +174,8 @@ class _Play:
         else:
             found += judge.changed_state(session, self._owed(before, ending), "after the abort is")
         found += judge.lost_jobs(self._fleet, may_cancel=scenario.leaves_changes)
-        found += judge.repeated_commands(
-            self._adversary.commands, {i: p.repeatable for i, p in scenario.traits.items()}
-        )
+        repeatable = {step_id: traits.repeatable for step_id, traits in scenario.traits.items()}
+        found += judge.repeated_commands(self._adversary.commands, repeatable)
         self._problems = [*found, *self._problems]
         # It would only repeat that the run is still open.
         if not any(problem.rule == "unfinished" for problem in self._problems):

@@ -4,6 +4,7 @@ import os
 import signal
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing.connection import Connection
 from typing import Literal
 
@@ -38,10 +39,8 @@ class InDoubt:
     """Answered as an operator who has looked would answer."""
 
 
-@dataclass(frozen=True)
-class Refusal:
-    message: str
-    remedy: str
+class Refusal(DrydockError):
+    """Any error that refused the command, in a form that can be sent."""
 
 
 Question = events.Event | CommandDue | InDoubt
@@ -78,20 +77,9 @@ def execute(fork_server: ForkServer, verb: Verb, scenario: Scenario, dsn: str) -
     os.environ.update({variable: f"stand-in-secret-{number}" for number, variable in enumerate(scenario.secrets)})
     operator = _Puppet(yes=True, channel=fork_server.parent)
     options = Options("rehearsal", _LEASE, _POLL_INTERVAL, operator.stand_in)
-    work: dict[Verb, Callable[[], Outcome]] = {
-        "run": lambda: api.run(
-            scenario.origin,
-            scenario.params,
-            operator=operator,
-            dsn=dsn,
-            target=scenario.target,
-            options=options,
-            lint=False,
-        ),
-        "resume": lambda: api.resume(operator=operator, dsn=dsn, options=options),
-        "abort": lambda: api.abort(operator=operator, dsn=dsn, options=options),
-    }
+    run = partial(api.run, scenario.origin, scenario.params, target=scenario.target, lint=False)
+    verbs: dict[Verb, Callable[..., Outcome]] = {"run": run, "resume": api.resume, "abort": api.abort}
     try:
-        fork_server.parent.send(work[verb]())
+        fork_server.parent.send(verbs[verb](operator=operator, dsn=dsn, options=options))
     except DrydockError as error:
         fork_server.parent.send(Refusal(error.message, error.remedy))

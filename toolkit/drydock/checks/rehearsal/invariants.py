@@ -32,13 +32,10 @@ class Invariants:
             if not (aborted_at or versions_overlap):
                 fleet.offer_jobs_to_old_code(function)
         fleet.settle()
+        until = aborted_at.timestamp() if aborted_at else math.inf
         with Session(fleet.dsn, fleet.target) as session:
             return [
-                *(
-                    ()
-                    if versions_overlap
-                    else judge.old_code(fleet, aborted_at.timestamp() if aborted_at else math.inf)
-                ),
+                *(() if versions_overlap else judge.old_code(fleet, until)),
                 *judge.changed_state(session, {} if leaves_changes else self._state),
                 *judge.lost_jobs(fleet, may_cancel=leaves_changes),
                 *([Problem("command-twice", f"The deploy command ran {ran} times.")] if ran > deploys else []),

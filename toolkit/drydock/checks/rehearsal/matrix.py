@@ -158,7 +158,8 @@ class _Matrix:
         self._require_one_success(clean)
         faults = [cell for cell in self._cells if cell.step]
         if self._so_far().failures:
-            self._pass_over(faults, "The runbook fails without any interruption.")
+            why = "The runbook fails without any interruption."
+            self._results |= {cell: CellResult(cell, "not run", note=why) for cell in faults}
         elif self._extent.quick:
             self._cells = [*clean, *self._sample(clean)]
             self._play(self._cells[len(clean) :])
@@ -214,9 +215,6 @@ class _Matrix:
             finally:
                 pool.shutdown(wait=False, cancel_futures=True)
                 self._rehearser.fork_server.end(group)
-
-    def _pass_over(self, cells: Sequence[Cell], why: str) -> None:
-        self._results |= {cell: CellResult(cell, "not run", note=why) for cell in cells}
 
     def _so_far(self) -> Rehearsal:
         results = tuple(self._results[cell] for cell in self._cells if cell in self._results)

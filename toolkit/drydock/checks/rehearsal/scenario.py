@@ -125,9 +125,8 @@ def _shape(plan: Plan, steps: list[PlannedStep], sample: Shape) -> Shape:
 
     def all_of(kind: str, prefix: str, asked: tuple[str, ...], default: tuple[str, ...]) -> tuple[str, ...]:
         in_params = (name for names in _values(plan, kind).values() for name in names)
-        return (
-            tuple(dict.fromkeys((*_named(actions, prefix), *in_params, *(() if asked == default else asked)))) or asked
-        )
+        wanted = (*_named(actions, prefix), *in_params, *(() if asked == default else asked))
+        return tuple(dict.fromkeys(wanted)) or asked
 
     functions = all_of("function", function_subject(""), sample.functions, _SAMPLE.functions)
     old, new = _labels(plan, actions, sample)
@@ -145,15 +144,11 @@ def _labels(plan: Plan, actions: list[Action | None], sample: Shape) -> tuple[st
     """The version that the runbook expects to find, and the one that it rolls out."""
     labels = _values(plan, "version")
     said_old = [label for name in labels if _NAMES_THE_OLD_VERSION.search(name) for label in labels[name]]
-    deprecated = [action.labels().old for action in actions if action]
-    said_new = [*map(_kept_label, actions), *(each for name in labels for each in labels[name] if each not in said_old)]
+    expected = [action.labels() for action in actions if action]
+    said_new = [*(each.new for each in expected), *(v for name in labels for v in labels[name] if v not in said_old)]
+    deprecated = [each.old for each in expected]
     new = next(filter(None, said_new), sample.new)
     return next(label for label in (*deprecated, *said_old, sample.old, "v0", "v1") if label and label != new), new
-
-
-def _kept_label(action: Action | None) -> str | None:
-    """The label that a step expects of the new code."""
-    return action.labels().new if action else None
 
 
 def _traits(step: PlannedStep, steps: list[PlannedStep], shape: Shape) -> StepTraits:
@@ -190,6 +185,6 @@ def _ships(deploy: PlannedStep, steps: list[PlannedStep], shape: Shape) -> dict[
 
     def label_of(function: str) -> str:
         about = (step.action for step in steps[place:] if function in _named([step.action], function_subject("")))
-        return next(filter(None, map(_kept_label, about)), shape.new)
+        return next(filter(None, (action.labels().new for action in about if action)), shape.new)
 
     return {function: label_of(function) for function in functions}

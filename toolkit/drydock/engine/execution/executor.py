@@ -4,14 +4,16 @@ import time
 from collections.abc import Callable, Collection
 from contextlib import closing, nullcontext, suppress
 from dataclasses import replace
+from typing import Literal
 
 import psycopg
 
-from drydock.db.errors import DrydockError
+from drydock.db.errors import DriverError, DrydockError
 from drydock.db.redaction import mark_withheld
 from drydock.engine.actions.base import Action
 from drydock.engine.actions.sql_actions import check_values, spell
 from drydock.engine.execution.guard import put_fences_back, require_fences_hold, require_no_bypass
+from drydock.engine.execution.lost_runs import require_nothing_lost
 from drydock.engine.execution.outcome import Failure, Outcome
 from drydock.engine.execution.stopping import await_database, describe_state, explain, from_database, stop_run
 from drydock.engine.journal.lease import LeaseLostError
@@ -53,7 +55,14 @@ class Executor:
 
     def _guarded(self, work: Callable[[], Outcome]) -> Outcome:
         with closing(self._backlog):
-            outcome = self._under_lease(work)
+            try:
+                outcome = self._under_lease(work)
+            except LeaseLostError:
+                # A lease is also gone when a failover has lost the run, and then nobody has taken it over.
+                with suppress(DriverError, psycopg.Error):
+                    self._journal.session.reconnect()
+                    require_nothing_lost(self._journal)
+                raise
             self._backlog.show()
         return outcome
 
@@ -85,14 +94,14 @@ class Executor:
             self._aborting = True
             raise StepFailure("Someone has begun to abort the run, so it cannot be resumed.")
         while record := next((record for record in self._records() if not record.is_finished), None):
-            self._current = record.id
+            self._current, planned = record.id, self._steps[record.id]
             try:
-                self._advance(self._steps[record.id], record)
+                self._advance(planned, record)
             except StepFailure as failure:
-                if self._steps[record.id].step.on_failure == "stop" or isinstance(failure, NotStarted):
+                if planned.step.on_failure == "stop" or isinstance(failure, NotStarted):
                     raise
-                if self._steps[record.id].step.on_failure == "abort":
-                    return self._roll_back(explain(failure, record.id, self._steps[record.id].step.if_wrong))
+                if planned.step.on_failure == "abort":
+                    return self._roll_back(explain(failure, record.id, planned.step.if_wrong))
                 self._pass_over(record, failure)
         self._current = None
         return self._close("succeeded")
@@ -136,7 +145,7 @@ class Executor:
         self._operator.notify(RunBegan(self._journal.run_id, self._name, tuple(r.id for r in records), aborting=True))
         # Fences come down last, so that undo commands run behind them.
         for record in reversed(records):
-            if record.started_at and record.status not in ("undone", "not undone"):
+            if record.awaits_undo:
                 self._current = record.id
                 self._undo(record, skip)
         self._current = None
@@ -203,15 +212,11 @@ class Executor:
             else:
                 raise error
 
-    def _close(self, status: str) -> Outcome:
-        not_undone = tuple(
-            f"{record.id}: {record.summary}" for record in self._records() if record.status == "not undone"
-        )
+    def _close(self, status: Literal["succeeded", "aborted"]) -> Outcome:
+        not_undone = tuple(f"{each.id}: {each.summary}" for each in self._records() if each.status == "not undone")
         state = describe_state(self._journal)
         self._journal.close(status)
-        return Outcome(
-            self._journal.run_id, self._name, "aborted" if self._aborting else "succeeded", state, not_undone
-        )
+        return Outcome(self._journal.run_id, self._name, status, state, not_undone)
 
     def _context(self, record: StepRecord) -> StepContext:
         roles = {step.id: step.action_type.role for step in self._steps.values()}

@@ -1,7 +1,6 @@
 """Leaves a run that cannot go on in a known state, and says what that state is."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import replace
 
 import psycopg
@@ -83,11 +82,8 @@ def stop_run(journal: Journal, name: str, failure: Failure, *, aborting: bool) -
             if record and not aborting and not record.is_finished:
                 journal.end_step(record.id, "failed", failure.message, details=failure.details)
             journal.stop(failure.message)
-        attempt = (
-            record.memo.get("undo" if aborting else "command")
-            if record and (aborting or not record.is_finished)
-            else None
-        )
+        is_under_way = record and (aborting or not record.is_finished)
+        attempt = record.memo.get("undo" if aborting else "command") if record and is_under_way else None
         if attempt and attempt["exit"] is None and not failure.choices:
             failure = replace(failure, message=f"{failure.message} Its command is in doubt.", choices=DOUBT_CHOICES)
         return replace(outcome, state=describe_state(journal), failure=failure)
@@ -99,18 +95,6 @@ def stop_run(journal: Journal, name: str, failure: Failure, *, aborting: bool) -
             f"failover loses it. After one, compare what was done above with: drydock report {journal.run_id}"
         )
         return replace(outcome, state=(unknown,))
-
-
-@contextmanager
-def telling_loss_from_takeover(journal: Journal) -> Iterator[None]:
-    """A lease is also gone when a failover has lost the run, and then nobody has taken it over."""
-    try:
-        yield
-    except LeaseLostError:
-        with suppress(DriverError, psycopg.Error):
-            journal.session.reconnect()
-            require_nothing_lost(journal)
-        raise
 
 
 def describe_state(journal: Journal) -> tuple[str, ...]:

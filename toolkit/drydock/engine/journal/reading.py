@@ -71,6 +71,10 @@ class StepRecord:
     def is_finished(self) -> bool:
         return self.status in ("done", "skipped")
 
+    @property
+    def awaits_undo(self) -> bool:
+        return self.started_at is not None and self.status not in ("undone", "not undone")
+
 
 @dataclass(frozen=True)
 class Recorded:

@@ -3,6 +3,7 @@
 Every scalar stays text until the place where it is used gives it a type, so `version: 1.10` is not 1.1.
 """
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NoReturn, TypeAlias
 
@@ -10,6 +11,7 @@ from ruamel.yaml import YAML, events
 from ruamel.yaml.error import YAMLError
 
 from drydock.engine.language.problems import Place, Problem, RunbookError
+from drydock.wording import suggest
 
 MAX_BYTES = 256 * 1024
 MAX_DEPTH = 20
@@ -29,6 +31,10 @@ class Block(dict[str, Node]):
 
     def place_of(self, key: str) -> Place:
         return self.key_places.get(key, self.place)
+
+    def unknown_keys(self, known: Collection[str], noun: str = "key", listed: Collection[str] = ()) -> list[Problem]:
+        unknown = (key for key in self if key not in known)
+        return [self.place_of(k).problem(f"Unknown {noun} {k}.", suggest(k, known, noun, listed)) for k in unknown]
 
 
 def read_text(path: Path) -> str:

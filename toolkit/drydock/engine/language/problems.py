@@ -1,6 +1,7 @@
 """Mistakes in a runbook file, each with its place and its remedy."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from drydock.db.errors import InvalidInputError
@@ -32,3 +33,14 @@ class RunbookError(InvalidInputError):
     def __init__(self, problems: Iterable[Problem]) -> None:
         self.problems = sorted(set(problems))
         super().__init__("\n".join(map(str, self.problems)))
+
+
+@contextmanager
+def noting(problems: list[Problem], place: Place, key: str) -> Iterator[None]:
+    """What is refused inside becomes a problem of that key, so that all mistakes are found in one reading."""
+    try:
+        yield
+    except RunbookError as error:
+        problems += error.problems
+    except InvalidInputError as error:
+        problems.append(place.problem(f"{key}: {error.message}", error.remedy))

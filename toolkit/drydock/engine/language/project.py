@@ -84,10 +84,10 @@ def load_environment(name: str, start: Path | None = None) -> Environment:
         raise ConfigurationError(f"--env {name} needs a {FILE_NAMES[0]}, here or in a folder above.", "Or use --dsn.")
     problems: list[Problem] = []
     top = parse_document(read_text(path), str(path), problems)
-    problems += _unknown_keys(top, ("params", "placeholders", "environments"))
+    problems += top.unknown_keys(("params", "placeholders", "environments"))
     environments = _mapping(top, "environments", problems)
     chosen = _mapping(environments, name, problems)
-    problems += _unknown_keys(chosen, (*_CONNECTION_KEYS, "params", "placeholders", "env"))
+    problems += chosen.unknown_keys((*_CONNECTION_KEYS, "params", "placeholders", "env"))
     params = {**_mapping(top, "params", problems), **_mapping(chosen, "params", problems)}
     variables = _variables(_mapping(chosen, "env", problems), problems)
     placeholders = _placeholders([_mapping(each, "placeholders", problems) for each in (top, chosen)], problems)
@@ -140,11 +140,3 @@ def _mapping(parent: Block, key: str, problems: list[Problem]) -> Block:
     if node is not None and not isinstance(node, Block):
         problems.append(parent.place_of(key).problem(f"{key} must be a mapping.", "Indent name: value lines under it."))
     return node if isinstance(node, Block) else Block(parent.place_of(key))
-
-
-def _unknown_keys(block: Block, known: Collection[str]) -> list[Problem]:
-    return [
-        block.place_of(key).problem(f"Unknown key {key}.", suggest(key, known, "key"))
-        for key in block
-        if key not in known
-    ]

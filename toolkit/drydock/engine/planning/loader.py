@@ -3,7 +3,7 @@
 import os
 import re
 import typing
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,19 +16,16 @@ from drydock.engine.language.arguments import arguments_of
 from drydock.engine.language.document import Block, Node, parse_document, read_text
 from drydock.engine.language.model import OnFailure, Param, ParamType, Runbook, Step
 from drydock.engine.language.params import convert
-from drydock.engine.language.problems import Place, Problem, RunbookError
+from drydock.engine.language.problems import Problem, RunbookError, noting
 from drydock.engine.language.project import FILE_NAMES
 from drydock.engine.language.templates import parse_condition
+from drydock.engine.planning.json_schema import PARAM_KEYS, RUNBOOK_KEYS, STEP_KEYS
 from drydock.engine.planning.references import check_references
 from drydock.wording import suggest
 
 T = TypeVar("T")
 
 MAX_INCLUDE_DEPTH = 5
-RUNBOOK_KEYS = ("name", "summary", "description", "if_wrong", "versions_overlap", "leaves_changes", "params",
-                "preflight", "steps")  # fmt: skip
-PARAM_KEYS = ("type", "help", "default", "optional", "many", "choices", "env", "sample")
-STEP_KEYS = ("id", "why", "if_wrong", "when", "for_each", "on_failure")
 _RESERVED_NAMES = ("steps", "item", "true", "false", "none")
 
 
@@ -97,7 +94,7 @@ class _Loading:
         return self._loaded[origin]
 
     def _runbook(self, top: Block, origin: str, text: str, including: tuple[str, ...]) -> Runbook:
-        self._known_keys(top, RUNBOOK_KEYS, "key")
+        self.problems += top.unknown_keys(RUNBOOK_KEYS)
         for key in ("name", "steps"):
             if not top.get(key):
                 self.problems.append(top.place_of(key).problem(f"The runbook has no {key}.", f"Add {key}: to it."))
@@ -124,7 +121,7 @@ class _Loading:
             remedy = f"Use letters, digits and underscores, and none of: {', '.join(_RESERVED_NAMES)}."
             self.problems.append(place.problem(f"{name} cannot be a parameter's name.", remedy))
         block = self._read(declared, name, _to_block, None) or Block(place)
-        self._known_keys(block, PARAM_KEYS, "key")
+        self.problems += block.unknown_keys(PARAM_KEYS)
         param = Param(
             name=name,
             type=self._read(block, "type", _one_of(ParamType), "string"),
@@ -154,11 +151,11 @@ class _Loading:
     def _step(self, block: Block, including: tuple[str, ...]) -> Step | None:
         actions = [*known_actions(), "include"]
         named = [key for key in block if key in actions]
-        all_known = self._known_keys(
-            block, [*STEP_KEYS, *actions], "key" if named else "action", None if named else actions
-        )
+        known = [*STEP_KEYS, *actions]
+        unknown = block.unknown_keys(known) if named else block.unknown_keys(known, "action", actions)
+        self.problems += unknown
         if len(named) != 1:
-            if named or all_known:
+            if named or not unknown:
                 found = f"has {' and '.join(named) or 'no action'}"
                 self.problems.append(block.place.problem(f"This step {found}.", "Give each step exactly one action."))
             return None
@@ -192,29 +189,14 @@ class _Loading:
         if not isinstance(block, Block):
             first, block = block, Block(step.place_of(action))
             block.update({} if first is None else dict.fromkeys(list(required)[:1], first))
-        if self._known_keys(block, required, f"{action} argument"):
-            for name in (name for name in required if required[name] and block.get(name) is None):
-                self.problems.append(block.place.problem(f"{action} needs {name}.", f"Add {name}: to it."))
+        lacking = (name for name in required if required[name] and block.get(name) is None)
+        needs = [block.place.problem(f"{action} needs {name}.", f"Add {name}: to it.") for name in lacking]
+        self.problems += block.unknown_keys(required, f"{action} argument") or needs
         return block
 
-    def _known_keys(
-        self, block: Block, known: Collection[str], noun: str, listed: Collection[str] | None = None
-    ) -> bool:
-        unknown = [key for key in block if key not in known]
-        for key in unknown:
-            self.problems.append(
-                block.place_of(key).problem(f"Unknown {noun} {key}.", suggest(key, known, noun, listed))
-            )
-        return not unknown
-
     def _read(self, block: Block, key: str, read: Callable[[Any], T], default: T) -> T:
-        try:
+        with noting(self.problems, block.place_of(key), key):
             return default if block.get(key) is None else read(block[key])
-        except RunbookError as error:
-            self.problems += error.problems
-        except InvalidInputError as error:
-            place: Place = block.place_of(key)
-            self.problems.append(place.problem(f"{key}: {error.message}", error.remedy))
         return default
 
 

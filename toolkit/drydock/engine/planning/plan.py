@@ -12,13 +12,13 @@ from drydock.db.redaction import redact
 from drydock.engine.actions.base import Action
 from drydock.engine.actions.registry import known_actions
 from drydock.engine.language.arguments import arguments_of, evaluate, templates_in
-from drydock.engine.language.document import Block
-from drydock.engine.language.model import Runbook, Step
+from drydock.engine.language.document import Block, Node
+from drydock.engine.language.model import Param, Runbook, Step
 from drydock.engine.language.params import resolve_params
 from drydock.engine.language.problems import RunbookError
 from drydock.engine.language.shell_text import Command
 from drydock.engine.language.templates import Scope, Template, Unavailable, UnavailableError
-from drydock.engine.language.values import CommandText, as_text, to_boolean
+from drydock.engine.language.values import CommandText, as_text, listed, to_boolean
 
 MAX_STEPS = 500
 
@@ -117,40 +117,50 @@ class Plan:
 
 def make_plan(runbook: Runbook, params: Scope, *, versions_optional: bool = False) -> Plan:
     """`params` are as `resolve_params` gives them."""
-    planner = _Planner(versions_optional)
-    steps = tuple(planner.expand(runbook, params, "", ()))
-    return Plan(runbook, params, tuple(planner.preflight), steps)
+    planner = Planner(versions_optional)
+    planner.expand(runbook, params)
+    return Plan(runbook, params, tuple(planner.preflight), tuple(planner.steps))
 
 
-class _Planner:
+class Planner:
+    """Rendering knows fewer values than a run does, and overrides `unknown_item` and `included_scope`."""
+
     def __init__(self, versions_optional: bool) -> None:
         self.preflight: list[PlannedStep] = []
-        self._versions_optional = versions_optional
+        self.steps: list[PlannedStep] = []
+        self.versions_optional = versions_optional
         self._planned = 0
 
-    def expand(
-        self, runbook: Runbook, scope: Scope, prefix: str, conditions: tuple[Condition, ...]
-    ) -> Iterator[PlannedStep]:
+    def expand(self, runbook: Runbook, scope: Scope, prefix: str = "", conditions: tuple[Condition, ...] = ()) -> None:
         for step in runbook.preflight:
             self.preflight += self._turns(step, scope, prefix, conditions)
         for step in runbook.steps:
             for turn in self._turns(step, scope, prefix, conditions):
-                if step.included and not turn.ruled_out:
-                    yield from self.expand(step.included, self._included_scope(turn), f"{turn.id}.", turn.conditions)
-                elif not step.included:
-                    yield turn
+                if not step.included:
+                    self.steps.append(turn)
+                elif not turn.ruled_out:
+                    self.expand(step.included, self.included_scope(turn, step.included), f"{turn.id}.", turn.conditions)
+
+    def unknown_item(self, step_id: str, items: Node, scope: Scope, error: UnavailableError) -> Unavailable:
+        """For the one turn of a for_each whose list is not to be had."""
+        return Unavailable(error.message, error.remedy)
+
+    def included_scope(self, turn: PlannedStep, included: Runbook) -> Scope:
+        given = {name: passed(included.params[name], node, turn.scope) for name, node in passed_nodes(turn).items()}
+        secrets = {name: given.pop(name) for name in list(given) if included.params[name].type == "secret"}
+        given = {name: value for name, value in given.items() if value != []}
+        return resolve_params(included, given, versions_optional=self.versions_optional) | secrets
 
     def _turns(self, step: Step, scope: Scope, prefix: str, outer: tuple[Condition, ...]) -> Iterator[PlannedStep]:
-        turns = {prefix + step.id: scope}
+        whole = prefix + step.id
+        turns = {whole: scope}
         if step.for_each is not None:
             try:
-                items = evaluate(step.for_each, scope)
+                items = listed(evaluate(step.for_each, scope))
             except UnavailableError as error:
-                items = [Unavailable(error.message, error.remedy)]
-            listed = items if isinstance(items, list) else [] if items is None else [items]
+                items = [self.unknown_item(whole, step.for_each, scope, error)]
             turns = {
-                f"{prefix}{step.id}[{_label(item, number)}]": {**scope, "item": item}
-                for number, item in enumerate(listed, 1)
+                f"{whole}[{_label(item, number)}]": {**scope, "item": item} for number, item in enumerate(items, 1)
             }
         for step_id, turn_scope in turns.items():
             self._planned += 1
@@ -159,20 +169,21 @@ class _Planner:
             own = (Condition(step.when, turn_scope, prefix),) if step.when else ()
             yield PlannedStep(step_id, step, turn_scope, prefix, outer + own)
 
-    def _included_scope(self, turn: PlannedStep) -> Scope:
-        assert turn.step.included
-        params, nodes = turn.step.included.params, turn.step.arguments.get("params")
-        given: dict[str, Any] = {}
-        for name, node in nodes.items() if isinstance(nodes, Block) else ():
-            try:
-                given[name] = evaluate(node, turn.scope)
-                if params[name].type == "command" and given[name] is not None:
-                    given[name] = CommandText(Command(templates_in(node)[0], turn.scope).spell(shlex.quote))
-            except UnavailableError as error:
-                given[name] = Unavailable(error.message, error.remedy)
-        secrets = {name: given.pop(name) for name in list(given) if params[name].type == "secret"}
-        given = {name: value for name, value in given.items() if value != []}
-        return resolve_params(turn.step.included, given, versions_optional=self._versions_optional) | secrets
+
+def passed_nodes(include: PlannedStep) -> Mapping[str, Node]:
+    nodes = include.step.arguments.get("params")
+    return nodes if isinstance(nodes, Block) else {}
+
+
+def passed(param: Param, node: Node, scope: Scope) -> Any:
+    """What an include gives a parameter."""
+    try:
+        value = evaluate(node, scope)
+        if param.type == "command" and value is not None:
+            return CommandText(Command(templates_in(node)[0], scope).spell(shlex.quote))
+        return value
+    except UnavailableError as error:
+        return Unavailable(error.message, error.remedy)
 
 
 def _label(item: object, number: int) -> str:

@@ -1,7 +1,6 @@
 """Checks that a runbook's expressions parse, name what exists, and stand where a value can."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from drydock.db.errors import InvalidInputError
 from drydock.engine.actions.base import Checking
@@ -9,10 +8,10 @@ from drydock.engine.actions.registry import known_actions
 from drydock.engine.language.arguments import Argument, arguments_of, templates_in
 from drydock.engine.language.document import Block, Node
 from drydock.engine.language.model import Runbook, Step
-from drydock.engine.language.problems import Place, Problem
+from drydock.engine.language.problems import Problem, noting
 from drydock.engine.language.shell_text import Command
 from drydock.engine.language.sql_text import Sql
-from drydock.engine.language.templates import Expression, Template, Unavailable, UnavailableError
+from drydock.engine.language.templates import Template, Unavailable, UnavailableError
 from drydock.wording import suggest
 
 
@@ -42,25 +41,18 @@ class _StepCheck:
 
     def problems(self) -> list[Problem]:
         step = self._step
-        with self._at(step.place, "when"):
+        with noting(self._problems, step.place, "when"):
             self._check_names([step.when] if step.when else [])
-        with self._at(step.place, "for_each"):
+        with noting(self._problems, step.place, "for_each"):
             self._check_names(templates_in(step.for_each), before_the_run=True)
         if step.included:
             self._check_include(step.included)
         elif step.action != "include":
             for name, argument in arguments_of(known_actions()[step.action]).items():
                 if step.arguments.get(name) is not None:
-                    with self._at(step.arguments.place_of(name), name):
+                    with noting(self._problems, step.arguments.place_of(name), name):
                         self._check_argument(argument, step.arguments[name])
         return self._problems
-
-    @contextmanager
-    def _at(self, place: Place, key: str) -> Iterator[None]:
-        try:
-            yield
-        except InvalidInputError as error:
-            self._problems.append(place.problem(f"{key}: {error.message}", error.remedy))
 
     def _check_names(self, templates: list[Template], before_the_run: bool = False) -> None:
         for expression in (expression for template in templates for expression in template.expressions):
@@ -91,13 +83,10 @@ class _StepCheck:
         elif argument.kind == "step" and value:
             self._check_earlier(value)
 
-    def _is_command(self, expression: Expression) -> bool:
-        param = self._runbook.params.get(expression.source)
-        return param is not None and param.type == "command"
-
     def _check_programs(self, template: Template) -> None:
         for program in Command(template).programs():
-            if not self._is_command(program):
+            param = self._runbook.params.get(program.source)
+            if not param or param.type != "command":
                 raise InvalidInputError(
                     f"{program} stands where a command does.",
                     "Only a parameter of type command can; give it that type.",
@@ -112,7 +101,7 @@ class _StepCheck:
             if param.required and param.type != "secret" and name not in given:
                 self._problems.append(given.place.problem(f"{included.name} needs {name}.", "Add it under params."))
         for name, node in given.items():
-            with self._at(given.place_of(name), name):
+            with noting(self._problems, given.place_of(name), name):
                 if name not in included.params:
                     remedy = suggest(name, included.params, "parameter")
                     raise InvalidInputError(f"{included.name} has no such parameter.", remedy)

@@ -108,23 +108,18 @@ def stray_variables(dsn: str, environment: CommandEnvironment) -> Iterator[tuple
     """Each one's name, and where it leads."""
     own = _Place.of(dsn)
     for name, value in sorted(os.environ.items()):
-        if (
-            name != "DRYDOCK_DSN"
-            and value.strip()
-            and name not in environment.variables
-            and not name.startswith(PLAIN_VARIABLE)
-        ):
-            if name in ("PGHOST", "PGHOSTADDR", "PGPORT", "PGDATABASE", "PGSERVICE"):
-                what = _stray_libpq_setting(name, value, dsn, own)
-            elif _READ_UNASKED.fullmatch(name.upper()):
-                what = _stray_connection(value, own)
-            elif environment.name and name not in environment.other_connections:
-                # With --env, the shell was not set up for this database, so none of its variables is taken on trust.
-                what = _stray_connection(value, own) or _stray_part(name.upper(), value, own)
-            else:
-                what = None
-            if what:
-                yield name, what
+        if name in ("DRYDOCK_DSN", *environment.variables) or name.startswith(PLAIN_VARIABLE) or not value.strip():
+            continue
+        what = None
+        if name in ("PGHOST", "PGHOSTADDR", "PGPORT", "PGDATABASE", "PGSERVICE"):
+            what = _stray_libpq_setting(name, value, dsn, own)
+        elif _READ_UNASKED.fullmatch(name.upper()):
+            what = _stray_connection(value, own)
+        elif environment.name and name not in environment.other_connections:
+            # With --env, the shell was not set up for this database, so none of its variables is taken on trust.
+            what = _stray_connection(value, own) or _stray_part(name.upper(), value, own)
+        if what:
+            yield name, what
 
 
 def _stray_libpq_setting(name: str, value: str, dsn: str, own: _Place) -> str | None:

@@ -3,7 +3,6 @@
 import os
 import secrets
 import time
-from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,7 +46,9 @@ def run_command(ctx: StepContext, command: Command, timeout: float, purpose: str
             launch.begin()
             if purpose:
                 ctx.underway()
-            _follow(launch, output, timeout, ctx.journal.lease.raise_if_lost)
+            deadline = time.monotonic() + timeout
+            while time.monotonic() < deadline and launch.poll(0 if output.show_some() else _POLL) is None:
+                ctx.journal.lease.raise_if_lost()
         finally:
             # Also after an interruption: a command that had finished by then is not in doubt.
             if (code := launch.poll()) is None or code < 0:
@@ -58,12 +59,6 @@ def run_command(ctx: StepContext, command: Command, timeout: float, purpose: str
     ctx.backlog.catch_up(output)
     ctx.session.revive()
     return ended
-
-
-def _follow(launch: Launch, output: Output, timeout: float, check_lease: Callable[[], None]) -> None:
-    deadline = time.monotonic() + timeout
-    while time.monotonic() < deadline and launch.poll(0 if output.show_some() else _POLL) is None:
-        check_lease()
 
 
 def _journal_exit(ctx: StepContext, purpose: str, attempt: Attempt, output: Output) -> None:

@@ -29,29 +29,13 @@ def actions_page() -> str:
     return MARKDOWN.get_template("actions.md.j2").render(actions=actions)
 
 
-@dataclass(frozen=True)
-class _Option:
-    spelling: str
-    default: object
-    help: str
-
-
-@dataclass(frozen=True)
-class _Command:
-    name: str
-    depth: int
-    help: str
-    usage: str
-    options: list[_Option]
-
-
 def commands_page(app: typer.Typer) -> str:
-    shared: dict[str, _Option] = {}
+    shared: dict[str, object] = {}
     commands = list(_commands(typer.main.get_command(app), (), shared))
     return MARKDOWN.get_template("commands.md.j2").render(commands=commands, shared=shared.values())
 
 
-def _commands(group: Any, path: tuple[str, ...], shared: dict[str, _Option]) -> Iterator[_Command]:
+def _commands(group: Any, path: tuple[str, ...], shared: dict[str, object]) -> Iterator[dict[str, object]]:
     for name, command in ((name, each) for name, each in group.commands.items() if not each.hidden):
         words = (*path, name)
         context = typer.Context(command)
@@ -64,16 +48,16 @@ def _commands(group: Any, path: tuple[str, ...], shared: dict[str, _Option]) -> 
         is_group = hasattr(command, "commands")
         usage = "" if is_group else " ".join(("drydock", *words, *command.collect_usage_pieces(context)))
         about = inspect.cleandoc(command.help or command.short_help or "")
-        yield _Command(" ".join(words), len(words), about, usage, options)
+        yield {"name": " ".join(words), "depth": len(words), "help": about, "usage": usage, "options": options}
         if is_group:
             yield from _commands(command, words, shared)
 
 
-def _option(param: Any, context: typer.Context) -> _Option:
+def _option(param: Any, context: typer.Context) -> dict[str, object]:
     spelling, _ = param.get_help_record(context)
     default = None if param.default is False or callable(param.default) else param.default
     variable = f" Also from `{param.envvar}`." if param.envvar else ""
-    return _Option(spelling, default, (param.help or "") + variable)
+    return {"spelling": spelling, "default": default, "help": (param.help or "") + variable}
 
 
 @dataclass
