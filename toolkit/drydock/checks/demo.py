@@ -48,16 +48,9 @@ class Counts:
         return not wrong and self.completed == self.enqueued and bool(self.completed_by_version.get(NEW))
 
 
-@dataclass(frozen=True)
-class Demonstration:
-    ok: bool
-    run: Outcome
-    counts: Counts
-
-
 def demonstrate(
     target: str, migrations: Path | None, operator: Operator, narrate: Callable[[str], None]
-) -> Demonstration:
+) -> tuple[Outcome, Counts]:
     fleet_type = find_fleet(target)
     with open_fork_server([fleet_type.__module__]) as fork_server, throwaway_server() as server:
         dsn = server.create_database("demo")
@@ -78,8 +71,7 @@ def demonstrate(
                 )
             if outcome.ok:
                 _work_off_the_backlog(fleet)
-            counts = count_jobs(fleet, outcome.run_id)
-    return Demonstration(outcome.ok and counts.are_right, outcome, counts)
+            return outcome, count_jobs(fleet, outcome.run_id)
 
 
 def _work_off_the_backlog(fleet: Fleet) -> None:

@@ -37,10 +37,6 @@ _DEFAULTS = Options()
 _SHELL_ALONE = CommandEnvironment()
 
 
-class ConsentError(InvalidInputError):
-    """The operator did not agree to the plan."""
-
-
 def preview(
     runbook: str | Path | Runbook,
     params: Given | None = None,
@@ -244,7 +240,7 @@ def _progress(record: StepRecord) -> str:
 
 def _require_consent(session: Session, operator: Operator, plan: Preview) -> None:
     if not operator.consent(plan):
-        raise ConsentError(
+        raise InvalidInputError(
             "Nothing was changed, because the plan was not agreed to.", "To agree in advance, add --yes."
         )
     session.revive()

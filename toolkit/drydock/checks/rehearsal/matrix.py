@@ -189,11 +189,8 @@ class _Matrix:
         sample = []
         for cell, (place, moment, then) in zip(clean, choices, strict=False):
             if steps := [step for step in self._scenario.traits if (step, moment) in self._results[cell].reached]:
-                step = (
-                    deploys[0]
-                    if then == "resume" and deploys and deploys[0] in steps
-                    else steps[int(place * len(steps))]
-                )
+                is_deploy = then == "resume" and deploys and deploys[0] in steps
+                step = deploys[0] if is_deploy else steps[int(place * len(steps))]
                 sample.append(Cell(cell.start, step, moment, then))
         return sample
 
@@ -218,7 +215,5 @@ class _Matrix:
 
     def _so_far(self) -> Rehearsal:
         results = tuple(self._results[cell] for cell in self._cells if cell in self._results)
-        scenario = self._scenario
-        return Rehearsal(
-            scenario.name, scenario.params, tuple(scenario.traits), results, time.monotonic() - self._began
-        )
+        scenario, seconds = self._scenario, time.monotonic() - self._began
+        return Rehearsal(scenario.name, scenario.params, tuple(scenario.traits), results, seconds)

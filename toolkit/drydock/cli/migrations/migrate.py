@@ -54,10 +54,8 @@ class Moving(Ledger):
     ] = False
 
     def prepare(self, folder: Path, done: str) -> tuple[list[Migrator], View]:
-        view, limits = (
-            View(None if self.json else done),
-            limits_from(self.lock_timeout, self.deadline, self.assume_session),
-        )
+        view = View(None if self.json else done)
+        limits = limits_from(self.lock_timeout, self.deadline, self.assume_session)
         return _migrators(folder, self, limits=limits, observer=view, in_doubt=self.in_doubt), view
 
 
@@ -224,9 +222,8 @@ def _move(
                 _foretell(verb, moved[-1]) if dry_run else conclude(migrator)
     except DrydockError as error:
         if len(migrators) > 1 and not dry_run:
-            error.remedy += (
-                f"\n{len(moved)} of {count(len(migrators), 'schema')} done. The same command goes on from there."
-            )
+            done = f"{len(moved)} of {count(len(migrators), 'schema')} done"
+            error.remedy += f"\n{done}. The same command goes on from there."
         if json:
             reports: list[dict[str, object]] = [{"files": each.done} for each in migrators]
             _print_reports(migrators, reports, dry_run=dry_run, error=error.message, remedy=error.remedy)

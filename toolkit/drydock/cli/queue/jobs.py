@@ -112,11 +112,9 @@ def _fields(job: JobRecord) -> dict[str, Any]:
 
 
 def _is_shown(name: str, found: object) -> bool:
-    return (
-        found is not None
-        if name == "result"
-        else name in ("payload", "attempt") or (bool(found) and name != "last_error")
-    )
+    if name == "result":
+        return found is not None
+    return name in ("payload", "attempt") or (bool(found) and name != "last_error")
 
 
 def _is_too_deep(found: object) -> bool:

@@ -35,21 +35,22 @@ def demo(
     console = operator.console
     say("Starting a throwaway PostgreSQL. No database of yours is touched.", style="dim", console=console)
     with operator:
-        shown = demonstrate(target, migrations, operator, lambda words: say(words, style="dim", console=console))
+        run, counts = demonstrate(target, migrations, operator, lambda words: say(words, style="dim", console=console))
+    ok = run.ok and counts.are_right
     if as_json:
-        print_json({"ok": shown.ok, **asdict(shown.counts), "run": shown.run})
+        print_json({"ok": ok, **asdict(counts), "run": run})
     else:
-        _print_counts(shown.counts)
-    if failure := shown.run.failure:
+        _print_counts(counts)
+    if failure := run.failure:
         say(f"The run stopped at step {failure.step_id}: {failure.message}", style="bold red", console=console)
-    elif not shown.ok:
+    elif not ok:
         say("These counts are wrong, which is a fault in Drydock.", style="bold red", console=console)
     else:
         say("No job was lost, and no old code got back in.", style="bold green", console=console)
         words = ["drydock", "rehearse", "update-workers"] + ["--target", target] * (target != DEFAULT_TARGET)
         words += ["--migrations", str(migrations)] if migrations else []
         say("Next, kill that runbook at every step: ", text(shlex.join(words), "cyan"), console=console)
-    raise typer.Exit(0 if shown.ok else 1)
+    raise typer.Exit(0 if ok else 1)
 
 
 def _print_counts(counts: Counts) -> None:

@@ -21,6 +21,7 @@ from drydock.db.server import throwaway_server
 from drydock.durations import parse_duration
 from drydock.engine.language.model import Runbook
 from drydock.engine.language.params import parse_assignments
+from drydock.engine.language.values import listed
 from drydock.engine.planning.loader import find_runbooks, load_runbook, shipped_runbooks
 from drydock.targets.registry import DEFAULT_TARGET
 from drydock.wording import count, listing, suggest
@@ -55,12 +56,11 @@ def rehearse(
     given = parse_assignments(param or [])
     loaded = _load([*(runbooks or []), *(shipped_runbooks() if shipped else [])], given)
     sample = Shape(tuple(function or Shape.functions), tuple(queue or Shape.queues), app=app)
-    scenarios = [
-        scenario_for(book, {name: given[name] for name in given if name in book.params}, target=target, sample=sample)
-        for book in loaded.values()
-    ]
-    # Files that were copied from one another may share a name.
-    scenarios = [replace(scenario, name=reference) for scenario, reference in zip(scenarios, loaded, strict=True)]
+    scenarios = []
+    for reference, book in loaded.items():
+        own = {name: given[name] for name in given if name in book.params}
+        # Files that were copied from one another may share a name.
+        scenarios.append(replace(scenario_for(book, own, target=target, sample=sample), name=reference))
     extent = Extent(quick, cell, parse_duration(patience).total_seconds(), jobs)
     for scenario in scenarios if cell else ():
         find_cell(scenario, cell or "")
@@ -107,7 +107,5 @@ def _replay(reference: str, book: Runbook, assignments: list[str], options: dict
     words = ["drydock", "rehearse", reference]
     words += [word for each in assignments if each.partition("=")[0].strip() in book.params for word in ("-p", each)]
     for option, value in options.items():
-        words += [
-            word for each in (value if isinstance(value, list) else [value]) if each for word in (option, str(each))
-        ]
+        words += [word for each in listed(value) if each for word in (option, str(each))]
     return lambda cell: shlex.join([*words, "--cell", cell.id])

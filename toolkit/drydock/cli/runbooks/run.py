@@ -5,7 +5,7 @@ import signal
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Annotated, NoReturn
+from typing import Annotated
 
 import typer
 
@@ -53,15 +53,16 @@ def run(
     defaults = load_environment(common.env).params if common.env else {}
     environment = _for_commands(common.env) or CommandEnvironment()
     given = {name: value for name, value in defaults.items() if name in loaded.params} | parse_assignments(param or [])
-    if not dry_run:
-        work = partial(api.run, loaded, given, target=target, environment=environment)
-        _execute(work, ConsoleOperator(yes=yes, as_json=common.as_json), common)
-    plan = api.preview(loaded, given, dsn=common.dsn, target=target, environment=environment)
-    if common.as_json:
-        print_json(plan)
-    else:
-        print_preview(plan)
-        say("This was a dry run: nothing was changed.")
+    if dry_run:
+        plan = api.preview(loaded, given, dsn=common.dsn, target=target, environment=environment)
+        if common.as_json:
+            print_json(plan)
+        else:
+            print_preview(plan)
+            say("This was a dry run: nothing was changed.")
+        return
+    work = partial(api.run, loaded, given, target=target, environment=environment)
+    _execute(work, ConsoleOperator(yes=yes, as_json=common.as_json), common)
 
 
 def resume(
@@ -125,7 +126,7 @@ def _take_signals() -> None:
             signal.signal(number, interrupt)
 
 
-def _execute(work: Callable[..., Outcome], operator: ConsoleOperator, common: Common) -> NoReturn:
+def _execute(work: Callable[..., Outcome], operator: ConsoleOperator, common: Common) -> None:
     _take_signals()
     connection = connection_words(common.dsn, common.env)
     try:

@@ -124,18 +124,10 @@ def _legend(rehearsal: Rehearsal) -> list[Text]:
 def _verdict(rehearsal: Rehearsal, extent: Extent) -> Text:
     played = [result for result in rehearsal.results if result.was_run]
     took = f"{count(sum(result.jobs for result in played), 'job')}, {format_duration(rehearsal.seconds)}"
+    cells = f"{count(len(played), 'cell')} ({took})"
     if not rehearsal.ok:
-        why = next(
-            (
-                f" No more were tried: {r.note[0].lower()}{r.note[1:]}"
-                for r in rehearsal.results
-                if r.status == "not run"
-            ),
-            "",
-        )
-        return text(
-            f"{rehearsal.runbook} failed in {len(rehearsal.failures)} of {count(len(played), 'cell')} ({took}).{why}",
-            "bold red",
-        )
+        note = next((result.note for result in rehearsal.results if result.status == "not run"), "")
+        why = note and f" No more were tried: {note[0].lower()}{note[1:]}"
+        return text(f"{rehearsal.runbook} failed in {len(rehearsal.failures)} of {cells}.{why}", "bold red")
     sample = " That is a sample: leave out --quick for the whole matrix." if extent.quick and not extent.cell else ""
-    return text(f"{rehearsal.runbook} passed in {count(len(played), 'cell')} ({took}).{sample}", "bold green")
+    return text(f"{rehearsal.runbook} passed in {cells}.{sample}", "bold green")

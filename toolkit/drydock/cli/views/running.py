@@ -250,12 +250,5 @@ def _print_next(outcome: Outcome, failure: Failure, connection_options: str, con
     say("The run stays open until you do one of these:", style="bold", console=console)
     width = max(len(when) for when, _, _ in commands)
     for when, command, option in commands:
-        words = (
-            "drydock",
-            command,
-            str(outcome.run_id),
-            option,
-            connection_options,
-            "" if is_interactive() else "--yes",
-        )
+        words = (f"drydock {command} {outcome.run_id}", option, connection_options, "" if is_interactive() else "--yes")
         say(f"  {when + ':':<{width + 1}}  ", text(" ".join(filter(None, words)), "cyan"), console=console)

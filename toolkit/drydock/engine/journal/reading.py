@@ -167,29 +167,23 @@ class History:
         return runs[0]
 
     def recipe(self, run_id: int) -> Recipe:
-        query = "select origin, digest, sources, params, withheld, folder from drydock_ops.runs where id = %s"
-        return self._select(Recipe, query, [run_id])[0]
+        return self._stored(Recipe, "runs where id = %s", run_id)[0]
 
     def steps(self, run_id: int) -> list[StepRecord]:
-        query = """
-            select id, action, description, status, started_at, finished_at, summary, output, memo
-            from drydock_ops.steps where run_id = %s order by position
-        """
-        return self._select(StepRecord, query, [run_id])
+        return self._stored(StepRecord, "steps where run_id = %s order by position", run_id)
 
     def settings(self, run_id: int) -> list[Recorded]:
-        query = """
-            select field, name, version, recorded_by, original, latest, revision, released
-            from drydock_ops.recorded_settings where run_id = %s order by name, version, field
-        """
-        return self._select(Recorded, query, [run_id])
+        return self._stored(Recorded, "recorded_settings where run_id = %s order by name, version, field", run_id)
 
     def events(self, run_id: int) -> list[JournalEvent]:
-        query = "select at, actor, step_id, kind, message, data from drydock_ops.events where run_id = %s order by id"
-        return self._select(JournalEvent, query, [run_id])
+        return self._stored(JournalEvent, "events where run_id = %s order by id", run_id)
 
     def report(self, run_id: int) -> Report:
         return Report(self.run(run_id), self.steps(run_id), self.settings(run_id), self.events(run_id))
+
+    def _stored(self, record: type[T], source: str, run_id: int) -> list[T]:
+        """The record's fields are the table's columns."""
+        return self._select(record, f"select {', '.join(record.__annotations__)} from drydock_ops.{source}", [run_id])
 
     def _select(self, record: type[T], query: str, params: Any) -> list[T]:
         with self._conn.cursor(row_factory=class_row(record)) as cursor:

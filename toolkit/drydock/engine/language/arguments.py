@@ -21,25 +21,17 @@ StepId = NewType("StepId", str)
 
 Kind = Literal["text", "integer", "number", "boolean", "duration", "names", "choice", "step", "sql", "command"]
 
-_KINDS: dict[object, Kind] = {
-    str: "text",
-    int: "integer",
-    float: "number",
-    bool: "boolean",
-    timedelta: "duration",
-    values.Names: "names",
-    StepId: "step",
-    Sql: "sql",
-    Command: "command",
-}
-_CONVERTERS: dict[Kind, Callable[[object], Any]] = {
-    "text": values.to_text,
-    "integer": values.to_integer,
-    "number": values.to_number,
-    "boolean": values.to_boolean,
-    "duration": values.to_duration,
-    "names": values.to_names,
-    "step": values.to_name,
+_KINDS: dict[object, tuple[Kind, Callable[..., Any]]] = {
+    str: ("text", values.to_text),
+    int: ("integer", values.to_integer),
+    float: ("number", values.to_number),
+    bool: ("boolean", values.to_boolean),
+    timedelta: ("duration", values.to_duration),
+    values.Names: ("names", values.to_names),
+    StepId: ("step", values.to_name),
+    Literal: ("choice", values.to_text),
+    Sql: ("sql", Sql),
+    Command: ("command", Command),
 }
 
 
@@ -78,6 +70,7 @@ class Argument:
     default: Any
     choices: tuple[str, ...]
     range: Range | None
+    convert: Callable[..., Any]
 
     def fill(self, node: Node, scope: Scope, step_prefix: str = "") -> Any:
         """The typed value. An expression that gives none leaves the default."""
@@ -87,15 +80,13 @@ class Argument:
             template = parse_template(node)
             if not self.required and _is_unset(template, scope):
                 return self.default
-            return Sql(template, scope) if self.kind == "sql" else Command(template, scope)
+            return self.convert(template, scope)
         value = evaluate(node, scope)
         if value is None or value == []:
             if self.required and not (self.nullable and node is not None):
                 raise InvalidInputError("It has no value.", "Give it one.")
             return self.default
-        if self.kind == "choice":
-            return values.to_choice(value, self.choices)
-        converted = _CONVERTERS[self.kind](value)
+        converted = values.to_choice(value, self.choices) if self.choices else self.convert(value)
         if self.range and converted not in self.range:
             raise InvalidInputError(f"{values.as_text(value)} is not {self.range}.", self.range.advice)
         return step_prefix + converted if self.kind == "step" else converted
@@ -135,8 +126,11 @@ def arguments_of(action: type) -> dict[str, Argument]:
             (hint,) = set(typing.get_args(hint)) - {type(None)}
         choices = typing.get_args(hint) if typing.get_origin(hint) is Literal else ()
         required = field.default is dataclasses.MISSING
-        name, kind = field.name.rstrip("_"), "choice" if choices else _KINDS[hint]
+        name = field.name.rstrip("_")
+        kind, convert = _KINDS[Literal if choices else hint]
         default = None if required else field.default
         allowed = next((each for each in more if isinstance(each, Range)), None)
-        arguments[name] = Argument(name, field.name, kind, help_text, required, nullable, default, choices, allowed)
+        arguments[name] = Argument(
+            name, field.name, kind, help_text, required, nullable, default, choices, allowed, convert
+        )
     return arguments

@@ -14,10 +14,6 @@ from drydock.targets.model import Feature, function_subject
 from drydock.wording import listing
 
 
-class PreflightError(DrydockError):
-    """A check that the runbook asks for did not pass."""
-
-
 def missing_feature(step_id: str, target: str, feature: Feature) -> InvalidInputError:
     return InvalidInputError(
         f"Step {step_id} cannot be done on {target}, which has no {feature}.",
@@ -93,7 +89,7 @@ def _run_check(ctx: Context, step: PlannedStep) -> list[str]:
     finding = "\n  ".join((check.summary, *check.details))
     if step.step.on_failure == "warn":
         return [*warnings, finding]
-    raise PreflightError(
+    raise DrydockError(
         f"The preflight check {step.id} did not pass. {finding}", f"Nothing was changed. {step.step.if_wrong}".strip()
     )
 

@@ -52,38 +52,24 @@ def find_stalls(conn: Connection) -> list[Stall]:
     with conn.cursor(row_factory=class_row(_Stuck)) as cursor:
         stuck = cursor.execute(_STUCK).fetchall()
     groups = groupby(stuck, lambda each: (each.function, each.waiting is None))
-    return [
-        *((_retired if is_retired else _stuck)(function, list(workers)) for (function, is_retired), workers in groups),
-        *(_troubled(function, workers) for function, workers in conn.execute(_TROUBLED)),
-    ]
+    stalls = [_stall(function, list(workers), is_retired) for (function, is_retired), workers in groups]
+    for function, workers in conn.execute(_TROUBLED):
+        message = f"Claiming has stopped in {count(len(workers), 'worker')} of {function}."
+        remedy = "Mend that cause; the workers' logs say more. They go on by themselves."
+        stalls.append(Stall(function, message, remedy, tuple(workers)))
+    return stalls
 
 
-def _troubled(function: str, workers: list[str]) -> Stall:
-    return Stall(
-        function,
-        f"Claiming has stopped in {count(len(workers), 'worker')} of {function}.",
-        "Mend that cause; the workers' logs say more. They go on by themselves.",
-        tuple(workers),
-    )
-
-
-def _retired(function: str, workers: list[_Stuck]) -> Stall:
-    return Stall(
-        function,
-        f"Jobs hang in {count(len(workers), 'worker')} of a retired version of {function}.",
-        "Send SIGTERM to each. Its jobs go back at no cost when its grace period ends.",
-        tuple(map(str, workers)),
-    )
-
-
-def _stuck(function: str, workers: list[_Stuck]) -> Stall:
+def _stall(function: str, workers: list[_Stuck], is_retired: bool) -> Stall:
+    those, lines = count(len(workers), "worker"), tuple(map(str, workers))
+    if is_retired:
+        remedy = "Send SIGTERM to each. Its jobs go back at no cost when its grace period ends."
+        return Stall(function, f"Jobs hang in {those} of a retired version of {function}.", remedy, lines)
     seconds = int(min(each.running_for for each in workers).total_seconds())
     queues = shlex.quote("queue=" + ",".join(sorted({queue for each in workers for queue in each.queues or ()})))
-    return Stall(
-        function,
-        f"Every slot of {count(len(workers), 'worker')} of {function} is stuck, and jobs are waiting.",
+    remedy = (
         "See what they run with: drydock jobs list --status running\n"
         f"Restart them, or take their jobs back: drydock run recover-stuck-jobs -p running_for={seconds}s -p {queues}\n"
-        "If a new version brought this on: drydock run rollback",
-        tuple(map(str, workers)),
+        "If a new version brought this on: drydock run rollback"
     )
+    return Stall(function, f"Every slot of {those} of {function} is stuck, and jobs are waiting.", remedy, lines)
