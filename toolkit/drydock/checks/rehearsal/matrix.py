@@ -158,7 +158,8 @@ class _Matrix:
         self._require_one_success(clean)
         faults = [cell for cell in self._cells if cell.step]
         if self._so_far().failures:
-            self._pass_over(faults, "The runbook fails without any interruption.")
+            why = "The runbook fails without any interruption."
+            self._results |= {cell: CellResult(cell, "not run", note=why) for cell in faults}
         elif self._extent.quick:
             self._cells = [*clean, *self._sample(clean)]
             self._play(self._cells[len(clean) :])
@@ -188,11 +189,8 @@ class _Matrix:
         sample = []
         for cell, (place, moment, then) in zip(clean, choices, strict=False):
             if steps := [step for step in self._scenario.traits if (step, moment) in self._results[cell].reached]:
-                step = (
-                    deploys[0]
-                    if then == "resume" and deploys and deploys[0] in steps
-                    else steps[int(place * len(steps))]
-                )
+                is_deploy = then == "resume" and deploys and deploys[0] in steps
+                step = deploys[0] if is_deploy else steps[int(place * len(steps))]
                 sample.append(Cell(cell.start, step, moment, then))
         return sample
 
@@ -215,12 +213,7 @@ class _Matrix:
                 pool.shutdown(wait=False, cancel_futures=True)
                 self._rehearser.fork_server.end(group)
 
-    def _pass_over(self, cells: Sequence[Cell], why: str) -> None:
-        self._results |= {cell: CellResult(cell, "not run", note=why) for cell in cells}
-
     def _so_far(self) -> Rehearsal:
         results = tuple(self._results[cell] for cell in self._cells if cell in self._results)
-        scenario = self._scenario
-        return Rehearsal(
-            scenario.name, scenario.params, tuple(scenario.traits), results, time.monotonic() - self._began
-        )
+        scenario, seconds = self._scenario, time.monotonic() - self._began
+        return Rehearsal(scenario.name, scenario.params, tuple(scenario.traits), results, seconds)
