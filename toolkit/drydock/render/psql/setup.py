@@ -56,7 +56,7 @@ def writing(target: type[Target], fields: Iterable[str], reason: str) -> str:
     values = {**target.traits(), **{name: Unknown(mark) for name, mark in marks.items()}}
     texts = {}
     for field in (field for field in fields if f"set_{field}" in target.queries):
-        text = "; ".join(Binding(target.queries[f"set_{field}"], values, target.queries.get).statements())
+        text = ";\n".join(Binding(target.queries[f"set_{field}"], values, target.queries.get).statements())
         text = " ".join(re.sub(r"^ *--.*", "", text, flags=re.MULTILINE).split())
         texts[field] = dollar_quoted(text.replace("%", "%%").replace("\0", "%"), "w")
     cases = "".join(f"\n    when '{field}' then {text}" for field, text in texts.items())
