@@ -58,6 +58,10 @@ select * from unnest(:fields, :names, :versions) as wanted (field, name, version
 -- Keeps others from changing the settings in {wanted} until the transaction ends.
 -- name: lock
 
+-- For a script: the field, name, version and revision of each setting in {seen} that has since been written by the
+-- queue system itself, and kept its value. It is one statement.
+-- name: routine_writes
+
 -- name: fence_is_whole
 -- about: Ways in which old code would go on running behind the fence
 

@@ -21,6 +21,7 @@ _HERE = Path(__file__).parent
 _MACROS = Queries(_HERE / "macros.psql")
 _VARIABLE = re.compile(r":'?dd_(\w+)")
 _TO_LOCK = Query("", "select field, name, version from :dd_records union select field, name, version from :dd_wishes")
+_ROUTINE = DEFAULTS["routine_writes"].over(seen=Query("", "select field, name, version, revision from :dd_records"))
 _FIRST_VALUES = {"advice": "", "fall_back": "", "quiet": "false", "recorded": "[]", "wanted": "[]", "deprecated": "{}"}
 
 
@@ -109,6 +110,7 @@ def _of_target(target: type[Target]) -> dict[str, str]:
     return {
         "settings": f"({settings}\n) as setting (field, name, version, value, revision, reason)",
         "lock": lock,
+        "routine": "".join(Binding(_ROUTINE, target.traits(), target.queries.get).statements("select :dd_adopt")),
         "put_back": writing(target, ("enabled", "paused", "retired", "share"), "'put back by hand'"),
     }
 
