@@ -25,7 +25,7 @@ def test_it_rolls_out_and_keeps_a_disabled_function_disabled(site, by_hand):
     with site.hosting() as hosting:
         wait_until(lambda: len({each.function for each in hosting.handled}) == 2)
         site.set_enabled(False, "thumbs")
-        assert "thumbs is disabled, so no worker is expected" in by_hand(function="emails,thumbs")
+        assert "function thumbs has enabled = false" in by_hand(function="emails,thumbs")
     assert {(worker.function, worker.code.version) for worker in hosting.workers if worker.polling} == {
         ("emails", "v2")
     }
@@ -46,14 +46,16 @@ def test_its_drain_waits_for_what_the_engines_does(site, by_hand):
     site.conn.execute("select pgmq.send('thumbs', '{}'::jsonb)")
     (message,) = plain.poll()
     said = drain()
-    assert all(words in said for words in (f"{worker.id}: it has not answered", "task Greet.draft", "message 1"))
+    assert all(
+        words in said for words in (f"{str(worker.id)[:8]}: it has not answered", "task Greet.draft", "message 1")
+    )
     assert "set enabled = true where function_name = 'emails'" in said
     plain.finish(message)
     site.age(100)
     assert scalar(site.conn, "select pgflow.requeue_stalled_tasks()") == 1
     assert "task Greet.draft" in drain() and not site.marker.exists()
     site.age(500)
-    assert "emails has 0 live worker" in drain() and site.marker.exists()
+    assert "emails has no live worker" in drain() and site.marker.exists()
 
 
 @pytest.mark.parametrize("schema", ["0.18"])
@@ -95,7 +97,7 @@ def test_it_does_not_deploy_after_a_persons_write(site, by_hand):
     with ThreadPoolExecutor() as pool:
         script = pool.submit(by_hand, ok=False)
         wait_until(lambda: scalar(site.conn, "select deprecated_at from pgflow.workers"))
-        site.conn.execute("update pgflow.worker_functions set enabled = false, updated_at = now()")
+        site.conn.execute("update pgflow.worker_functions set enabled = false, updated_at = now() - interval '1 hour'")
         worker.heartbeat()
         assert "someone else has changed function emails" in script.result()
     assert not site.marker.exists()

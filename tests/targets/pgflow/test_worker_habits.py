@@ -212,7 +212,7 @@ def test_a_rollback_stops_the_bad_code_first_and_then_waits_for_starts(site):
 @only_014
 def test_the_only_start_since_a_rollout_is_not_waited_out(site):
     site.add(debounce="1 minute")
-    site.conn.execute("update pgflow.worker_functions set created_at = now() - interval '1 day'")
+    site.conn.execute("update pgflow.worker_functions set created_at = 'yesterday', updated_at = 'yesterday'")
     site.run(confirm_timeout="0")
     engine.abort(operator=Watcher(), dsn=site.dsn)
     site.marker.unlink()

@@ -2,56 +2,58 @@
 
 from collections.abc import Iterator
 
-from drydock.checks.invariants.model import ROWS_SHOWN, Invariant, Violation, rows_of
+from drydock.checks.invariants.model import ROWS_SHOWN, Invariant, Violation
 from drydock.engine.journal.session import Session
-from drydock.systems.pgflow.diagnosis import check_cron
-from drydock.systems.pgflow.schema import Schema
-from drydock.systems.pgflow.snapshot import Fleet
+from drydock.systems.pgflow.diagnosis import check_cron, select
+from drydock.targets.findings import Row, fill
 from drydock.targets.model import function_subject
-from drydock.wording import count
 
+_WITHOUT_WORKERS = """
+    select function_name, array_remove(array_agg(queue), null) as queues
+    from {functions} left join {serving} using (function_name) where enabled and function_name not in (
+        select function_name from {worker} where is_present and deprecated_at is null) group by 1 order by 1
+"""
+_BEHIND_FENCES = """
+    select function_name, name, clock_timestamp() - started_at as age from {worker}
+    where is_heard and deprecated_at is null and not enabled order by function_name, started_at
+"""
 # pgflow looks every 15 s for tasks that are 30 s past their timeout.
 _OVERDUE = """
-    select format('task %s.%s[%s] of run %s was started at %s, by worker %s', step_tasks.flow_slug, step_slug,
-        task_index, run_id, date_trunc('second', step_tasks.started_at), left(last_worker_id::text, 8))
-    from pgflow.step_tasks join pgflow.steps using (flow_slug, step_slug) join pgflow.flows using (flow_slug)
-        join pgflow.runs using (run_id)
-    where step_tasks.status = 'started' and runs.status = 'started' and step_tasks.permanently_stalled_at is null
-        and step_tasks.started_at < now() - make_interval(secs => greatest(steps.opt_timeout, flows.opt_timeout) + 90)
-    order by step_tasks.started_at
+    select name, date_trunc('second', task.started_at)::text as since, left(last_worker_id::text, 8) as id
+    from {task} join pgflow.runs using (run_id) join pgflow.flows on flows.flow_slug = task.flow_slug
+    where task.status = 'started' and runs.status = 'started' and stalled_at is null
+        and task.started_at < now() - make_interval(secs => greatest(timeout, opt_timeout) + 90)
+    order by since
 """
 _GIVEN_UP = """
-    select format('task %s.%s[%s] of run %s, since %s', flow_slug, step_slug, task_index, run_id,
-        date_trunc('second', step_tasks.permanently_stalled_at))
-    from pgflow.step_tasks where status = 'started' and step_tasks.permanently_stalled_at is not null
-    order by started_at
+    select name, date_trunc('second', stalled_at)::text as since from {task}
+    where status = 'started' and stalled_at is not null order by started_at
 """
 
 
-def _fleet(session: Session) -> Fleet:
-    return Fleet.read(session.conn, Schema.of(session.conn))
+def _outside_rollouts(session: Session, query: str) -> list[Row]:
+    """A function's executor is the judge of it."""
+    held = {subject for run in session.history.runs(only_open=True) if run.executor for subject in run.subjects}
+    return [row for row in select(session.target, query) if function_subject(row["function_name"]) not in held]
 
 
-def _in_rollout(session: Session) -> set[str]:
-    """Subjects whose executor is the judge of them."""
-    return {subject for run in session.history.runs(only_open=True) if run.executor for subject in run.subjects}
+def _listed(rows: list[Row], each: str, message: str, remedy: str) -> Iterator[Violation]:
+    if rows:
+        yield Violation(message, remedy, tuple(fill(each, row) for row in rows[:ROWS_SHOWN]))
 
 
 def _cron(session: Session) -> Iterator[Violation]:
-    needed = any(each.enabled and not each.bounds.is_process for each in _fleet(session).functions.values())
+    needed = select(session.target, "select function_name from {bounds} where enabled and not is_process")
     if needed and not (check := check_cron(session.conn)).passed:
         yield Violation(check.summary, "Connect as the role that installed pgflow, and look at cron.job.")
 
 
 def _functions_without_workers(session: Session) -> Iterator[Violation]:
-    fleet, held = _fleet(session), _in_rollout(session)
     ready = {queue.name for queue in session.target.queues() if queue.counts.get("ready")}
     # A worker that is deep in its handlers sends no heartbeat.
     busy = {worker.function for worker in session.target.workers() if worker.running and worker.state == "silent"}
-    for name, function in fleet.functions.items():
-        alive = name in busy or any(map(fleet.may_claim, fleet.workers_of(name)))
-        queues = fleet.queues_of(name)
-        if function.enabled and not alive and function_subject(name) not in held and (queues & ready or not queues):
+    for row in _outside_rollouts(session, _WITHOUT_WORKERS):
+        if (name := row["function_name"]) not in busy and (ready.intersection(row["queues"]) or not row["queues"]):
             yield Violation(
                 f"Function {name} is enabled and may have work waiting, but no live worker.",
                 f"Mend what stops it from starting. If it is meant to be off: drydock function disable {name} "
@@ -61,43 +63,30 @@ def _functions_without_workers(session: Session) -> Iterator[Violation]:
 
 
 def _queues_without_functions(session: Session) -> Iterator[Violation]:
-    fleet = _fleet(session)
-    rows = [
-        f"queue {queue.name} of flow {fleet.flows[queue.name]}: {count(queue.counts['ready'], 'task')}"
-        for queue in session.target.queues()
-        if queue.counts.get("ready") and queue.name in fleet.flows and not fleet.functions_on(queue.name)
-    ]
-    if rows:
-        remedy = "Deploy a worker function for each, and invoke it once."
-        yield Violation("Tasks wait in queues that no function serves.", remedy, tuple(rows[:ROWS_SHOWN]))
+    ready = {queue.name: queue.counts.get("ready") for queue in session.target.queues()}
+    routes = select(session.target, "select * from {route} where functions = '{}' order by queue")
+    rows = [route | {"ready": ready[route["queue"]]} for route in routes if ready.get(route["queue"])]
+    each = "queue {queue} of flow {flow_slug}: {ready:task}"
+    remedy = "Deploy a worker function for each, and invoke it once."
+    return _listed(rows, each, "Tasks wait in queues that no function serves.", remedy)
 
 
 def _workers_behind_fences(session: Session) -> Iterator[Violation]:
-    fleet, held = _fleet(session), _in_rollout(session)
-    rows = [
-        f"worker {worker.name} of {worker.function}, registered {fleet.ago(worker.started_at)}"
-        for worker in fleet.workers
-        if fleet.is_alive(worker)
-        and not fleet.functions[worker.function].enabled
-        and function_subject(worker.function) not in held
-    ]
-    if rows:
-        remedy = "To stop them: update pgflow.workers set deprecated_at = clock_timestamp() where function_name = ..."
-        yield Violation("Workers of disabled functions are still claiming.", remedy, tuple(rows[:ROWS_SHOWN]))
-
-
-def _tasks(query: str, message: str, remedy: str, session: Session) -> Iterator[Violation]:
-    yield from rows_of(Schema.of(session.conn).fit(query), message, remedy)(session)
+    rows, each = _outside_rollouts(session, _BEHIND_FENCES), "worker {name} of {function_name}, registered {age} ago"
+    remedy = "To stop them: update pgflow.workers set deprecated_at = clock_timestamp() where function_name = ..."
+    return _listed(rows, each, "Workers of disabled functions are still claiming.", remedy)
 
 
 def _overdue(session: Session) -> Iterator[Violation]:
+    message = "Tasks are long past their timeout, and have not been requeued."
     remedy = "Check the cron job pgflow_requeue_stalled_tasks. To requeue now: select pgflow.requeue_stalled_tasks();"
-    return _tasks(_OVERDUE, "Tasks are long past their timeout, and have not been requeued.", remedy, session)
+    return _listed(select(session.target, _OVERDUE), "{name} was started at {since}, by worker {id}", message, remedy)
 
 
 def _given_up(session: Session) -> Iterator[Violation]:
+    message = "pgflow has given up on stalled tasks, so their runs will never end."
     remedy = "Find out why their workers die, then end each with pgflow.fail_task."
-    return _tasks(_GIVEN_UP, "pgflow has given up on stalled tasks, so their runs will never end.", remedy, session)
+    return _listed(select(session.target, _GIVEN_UP), "{name}, since {since}", message, remedy)
 
 
 INVARIANTS = (

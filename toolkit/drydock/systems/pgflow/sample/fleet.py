@@ -91,16 +91,16 @@ class PgflowFleet(Fleet):
 
     def start_stray(self, function: str) -> None:
         """A start that was under way at the fence. Before the handshake, only a drain can keep one out."""
-        target = PgflowTarget(self.conn)
+        is_enabled = any(each.enabled for each in PgflowTarget(self.conn).functions() if each.name == function)
         is_old = self.site.deployed(function) == self.shape.old
         stray = _SampleWorker(
             self.site, self._ending, self._strays_conn, function, self._code(function, self.shape.old)
         )
-        if target.fleet([function]).functions[function].enabled and is_old:
+        if is_enabled and is_old:
             self.settle()
-        elif target.schema.has_handshake and stray.start(str(uuid.uuid4())):
+        elif stray.has_handshake and stray.start(str(uuid.uuid4())):
             raise DrydockError("pgflow admitted a worker that it had not invoked.")
-        elif not target.schema.has_handshake and is_old:
+        elif not stray.has_handshake and is_old:
             stray.register()
             self._hosting.adopt(stray)
 

@@ -13,9 +13,9 @@ from typing import Any
 from psycopg.types.json import Jsonb
 
 from drydock.db.connect import Connection
-from drydock.systems.pgflow.schema import Schema
 
 _BATCH = 10
+_COLUMNS = "select attname from pg_attribute where attrelid = %s::regclass"
 
 
 @dataclass(frozen=True)
@@ -78,9 +78,10 @@ class StandInWorker:
         self.polling = False
         self.stopped = False
         self.handled: list[Handling] = []
-        self._schema = Schema.of(conn)
+        self.has_handshake = ("invocation_id",) in conn.execute(_COLUMNS, ["pgflow.worker_functions"])
+        self._has_routes = ("queue_name",) in conn.execute(_COLUMNS, ["pgflow.steps"])
         self._next_heartbeat = 0.0
-        self._is_early = not code.is_process and (code.ignores_handshake or not self._schema.has_handshake)
+        self._is_early = not code.is_process and (code.ignores_handshake or not self.has_handshake)
 
     @property
     def running(self) -> list[Handling]:
@@ -139,7 +140,7 @@ class StandInWorker:
         read = "select msg_id, clock_timestamp() from pgmq.read(%s::text, %s::integer, %s::integer)"
         messages = self.conn.execute(read, [code.queue, code.visibility, _BATCH]).fetchall()
         if messages and code.flow:
-            route = [code.queue, code.step] if "steps.queue_name" in self._schema.columns else []
+            route = [code.queue, code.step] if self._has_routes else []
             start = f"""
                 select run_id, step_slug, task_index, clock_timestamp()
                 from pgflow.start_tasks(%s, %s::bigint[], %s{", %s" * len(route)})
