@@ -11,7 +11,7 @@ def invariants_of(target: GatedTarget) -> list[Invariant]:
             "gate",
             "The gate is in place.",
             rows_of(
-                f"select fault from {gate}.faults",
+                f"select fault from {gate}.faults()",
                 "The gate is broken, so no fence, pause or retirement stops a claim.",
                 f"Put it back with: {target.install_command}",
             ),

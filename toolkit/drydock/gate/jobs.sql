@@ -2,41 +2,41 @@
 
 create or replace function <<gate>>.running_jobs()
 returns table (id <<id_type>>, kind text, queue text, worker text, claimed_at timestamptz, is_abandoned boolean)
-language sql stable set search_path = <<path>> as $body$
+language sql stable rows 10 set jit = off set search_path = <<path>> as $body$
     select (<<id>>), (<<kind>>)::text, (<<queue>>)::text, (<<worker>>)::text, (<<claimed_at>>)::timestamptz, (<<abandoned>>) is true
     from <<table>> as job where (<<running>>)
 $body$;
 
 create or replace function <<gate>>.expired_jobs(timestamptz)
 returns table (id <<id_type>>, kind text, queue text, expired_at timestamptz)
-language sql stable set search_path = <<path>> as $body$
+language sql stable rows 10 set jit = off set search_path = <<path>> as $body$
     select (<<id>>), (<<kind>>)::text, (<<queue>>)::text, (<<expired_at>>)::timestamptz
     from <<table>> as job where (<<expired_at>>)::timestamptz > $1
 $body$;
 
 create or replace function <<gate>>.counts() returns table (queue text, kind text, status text, jobs bigint)
-language sql stable set search_path = <<path>> as $body$
+language sql stable rows 10 set jit = off set search_path = <<path>> as $body$
     select (<<queue>>)::text, (<<kind>>)::text, case when (<<running>>) then 'running' when (<<dead>>) then 'dead'
         when (<<due_at>>)::timestamptz > now() then 'scheduled' else 'ready' end, count(*)
     from <<table>> as job where (<<running>>) or (<<waiting>>) or (<<dead>>) group by 1, 2, 3
 $body$;
 
 create or replace function <<gate>>.queue_names() returns table (queue text)
-language sql stable set search_path = <<path>> as $body$
+language sql stable rows 10 set jit = off set search_path = <<path>> as $body$
     select name::text from (<<queues>>) as known (name) where name is not null
     union select unnest(queues) from <<gate>>.seen union select queue from <<gate>>.queues
 $body$;
 
 create or replace function <<gate>>.dead_jobs(text, after text default null)
 returns table (id <<id_type>>, kind text, queue text, failed_at timestamptz, error text)
-language sql stable set search_path = <<path>> as $body$
+language sql stable rows 10 set jit = off set search_path = <<path>> as $body$
     select (<<id>>), (<<kind>>)::text, $1, (<<failed_at>>)::timestamptz, (<<error>>)::text
     from <<table>> as job where (<<dead>>) and (<<queue>>)::text = $1 and ($2 is null or (<<id>>) > $2::<<id_type>>)
 $body$;
 
 -- A job that is gone has succeeded, on a queue that deletes those.
 create or replace function <<gate>>.retries(text[], timestamptz) returns table (id <<id_type>>, is_untried boolean, error text)
-language sql stable set search_path = <<path>> as $body$
+language sql stable rows 10 set jit = off set search_path = <<path>> as $body$
     select replayed, coalesce(is_unfinished and not has_failed, false), case when has_failed then coalesce(found.error, 'failed') end
     from unnest($1::<<id_type>>[]) as replayed left join lateral (
         select (<<running>>) or (<<waiting>>), ((<<dead>>) or (<<failed_at>>)::timestamptz >= $2) is true, (<<error>>)::text
@@ -83,7 +83,7 @@ from <<gate>>.labels;
 -- What a drain of these functions or queues waits for. With only_barred, a version that may still claim does not count.
 create or replace function <<gate>>.in_the_way(function_names text[], queue_names text[], only_barred boolean)
 returns table (finding text, verdict text, job text, kind text, worker text, age interval, doubts text[])
-language sql stable as $body$
+language sql stable rows 10 set jit = off as $body$
     with stopped as (
         -- Since when each has claimed nothing that counts.
         select function_name, not enabled or not only_barred as is_whole, case when not enabled then changed_at
@@ -112,5 +112,5 @@ language sql stable as $body$
         ) as stops))
     where cardinality(function_names) > 0 or queue = any(queue_names)
     union all
-    select 'broken', 'unknown', null, fault, null, null, null from <<gate>>.faults
+    select 'broken', 'unknown', null, fault, null, null, null from <<gate>>.faults()
 $body$;

@@ -21,7 +21,7 @@ select queue from <<gate>>.queue_names()
 -- name: is_ready
 -- fail: A fence would not hold, because {fault}.
 -- remedy: Nothing was changed. Put the gate back with: <<install>>
-select fault from <<gate>>.faults
+select fault from <<gate>>.faults()
 
 -- name: functions_exist
 -- remedy: {known:function} A worker without a label belongs to the function default. <<labels>>
@@ -80,10 +80,11 @@ where function_name = any(:function) and retired = (version = :keep)
 
 -- name: workers_come_back
 -- about: Functions whose workers nothing would restart
+-- if: not deploys
 -- fail: The workers of {function_name} cannot be told to exit on <<name>>, so this run would not replace them.
 -- remedy: Nothing was changed. Give the runbook a command that restarts them{how}.
 -- exit: 2
-select function_name, ', as in: -p ' || :parameter || '=./restart.sh' as how from <<gate>>.functions
+select function_name, ', as in: ' || :option || '=./restart.sh' as how from <<gate>>.functions
 where function_name = any(:function) and enabled
 
 -- name: drained

@@ -163,28 +163,30 @@ create or replace function <<gate>>.checksum() returns text language sql stable 
 $body$;
 
 -- Why a fence would not hold.
-create or replace view <<gate>>.faults as
-select format('the table %s no longer exists', gated) as fault
-from <<gate>>.installation, unnest(tables) as gated where to_regclass(gated) is null
-union all
-select format('the trigger <<gate>> on %s has been %s', part, case when tgname is null then 'dropped' else 'disabled' end)
-from <<gate>>.installation, unnest(tables) as gated,
-    lateral (select to_regclass(gated) union select relid from pg_partition_tree(to_regclass(gated))) as parts (part)
-    left join pg_catalog.pg_trigger on (tgrelid, tgname) = (part, '<<gate>>')
-where part is not null and (tgenabled in ('O', 'A')) is not true
-union all
-select 'a function in the schema <<gate>> has been changed' from <<gate>>.installation where checksum <> <<gate>>.checksum()
-union all
-select 'the trigger stamp on <<gate>>.settings has been dropped or disabled' where not exists (
-    select from pg_catalog.pg_trigger where (tgrelid, tgname) = ('<<gate>>.settings'::regclass, 'stamp') and tgenabled in ('O', 'A'));
+create or replace function <<gate>>.faults() returns table (fault text) language sql stable rows 1 set jit = off as $body$
+    select format('the table %s no longer exists', gated)
+    from <<gate>>.installation, unnest(tables) as gated where to_regclass(gated) is null
+    union all
+    select format('the trigger <<gate>> on %s has been %s', part, case when tgname is null then 'dropped' else 'disabled' end)
+    from <<gate>>.installation, unnest(tables) as gated,
+        lateral (select to_regclass(gated) union select relid from pg_partition_tree(to_regclass(gated))) as parts (part)
+        left join pg_catalog.pg_trigger on (tgrelid, tgname) = (part, '<<gate>>')
+    where part is not null and (tgenabled in ('O', 'A')) is not true
+    union all
+    select 'a function in the schema <<gate>> has been changed' from <<gate>>.installation where checksum <> <<gate>>.checksum()
+    union all
+    select 'the trigger stamp on <<gate>>.settings has been dropped or disabled' where not exists (
+        select from pg_catalog.pg_trigger
+        where (tgrelid, tgname) = ('<<gate>>.settings'::regclass, 'stamp') and tgenabled in ('O', 'A'))
+$body$;
 
 create or replace function <<gate>>.set(
     field text, name text, version text, value boolean, actor text default null, reason text default null
 ) returns void language plpgsql as $body$
 #variable_conflict use_variable
 begin
-    if value = (field <> 'enabled') and exists (select from <<gate>>.faults) then
-        raise exception 'That would stop no claim, because %', (select min(fault) from <<gate>>.faults)
+    if value = (field <> 'enabled') and exists (select from <<gate>>.faults()) then
+        raise exception 'That would stop no claim, because %', (select min(fault) from <<gate>>.faults())
             using hint = <<install_literal>>;
     end if;
     insert into <<gate>>.settings (field, name, version, value) values (field, name, version, field = 'enabled')

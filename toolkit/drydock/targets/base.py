@@ -174,7 +174,7 @@ class Target(ABC):
         return Check(Verdict.NOT_APPLICABLE, "The fence has stopped their claims.")
 
     def after_deprecation(self, functions: Sequence[str]) -> Renewal | None:
-        """Where new workers do not come by themselves. Preflight then refuses a run that has no command for it."""
+        """Where new workers do not come by themselves."""
         return None
 
     def deprecate(self, functions: Sequence[str], *, only: str | None = None, spare: str | None = None) -> Deprecation:

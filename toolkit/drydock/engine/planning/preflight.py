@@ -1,7 +1,5 @@
 """Looks at the live database before a run, changes nothing, and refuses what cannot work."""
 
-import shlex
-
 from drydock.db.errors import DrydockError, InvalidInputError
 from drydock.engine.actions.base import Checking, Role
 from drydock.engine.journal.session import Session
@@ -12,11 +10,6 @@ from drydock.engine.steps.context import Context
 from drydock.engine.steps.operator import Preview, PreviewedStep
 from drydock.targets.model import Feature, function_subject
 from drydock.targets.queries import DEFAULTS
-from drydock.wording import listing
-
-
-class PreflightError(DrydockError):
-    """A check that the runbook asks for did not pass."""
 
 
 def missing_feature(step_id: str, target: str, feature: Feature) -> InvalidInputError:
@@ -51,8 +44,7 @@ def _review_fences(ctx: Context, plan: Plan) -> list[str]:
     actions = [action for _, action in plan.known_actions()]
     writes = [each for action in actions for each in action.writes().items()]
     fenced = sorted({setting.name for setting, value in writes if setting.field == "enabled" and not value})
-    deploys = any(step.action_type.role is Role.DEPLOY for step in plan.steps if not step.ruled_out)
-    return ctx.target.review_fence(fenced, deploys=deploys) if fenced else []
+    return ctx.target.review_fence(fenced, deploys=_deploys(plan)) if fenced else []
 
 
 def _require_renewal(ctx: Context, plan: Plan) -> None:
@@ -63,26 +55,14 @@ def _require_renewal(ctx: Context, plan: Plan) -> None:
         if action.role is Role.DEPRECATE and not commands_after(step.id, plan.steps)
         for subject in action.subjects()
     ]
-    if names and not plan.runbook.leaves_changes and Feature.DEPRECATING not in ctx.target.features:
-        ctx.target.require(
-            DEFAULTS["workers_come_back"], {"function": names, "parameter": command_param(plan.runbook) or None}
-        )
-    if not names or plan.runbook.leaves_changes or not ctx.target.after_deprecation(names):
-        return
-    enabled = {function.name for function in ctx.target.functions() if function.enabled}
-    live = sorted(enabled & {worker.function for worker in ctx.target.workers(names) if worker.state != "deprecated"})
-    if not (renewal := ctx.target.after_deprecation(live)):
-        return
-    if param := command_param(plan.runbook):
-        remedy = (
-            f"Add: -p {param}={shlex.quote(renewal.command)}\n"
-            f"Or, if your host starts a new instance for each request: -p {param}=true"
-        )
-    else:
-        remedy = f"After the drain, add a shell step that runs: {renewal.command}"
-    raise InvalidInputError(
-        f"This run would leave {listing(live)} with no worker. {renewal.why}.", f"Nothing was changed. {remedy}"
-    )
+    if names and not plan.runbook.leaves_changes:
+        param = command_param(plan.runbook)
+        values = {"function": names, "option": f"-p {param}" if param else None, "deploys": _deploys(plan)}
+        ctx.target.require(DEFAULTS["workers_come_back"], values)
+
+
+def _deploys(plan: Plan) -> bool:
+    return any(step.action_type.role is Role.DEPLOY for step in plan.steps if not step.ruled_out)
 
 
 def _run_check(ctx: Context, step: PlannedStep) -> list[str]:
@@ -99,7 +79,7 @@ def _run_check(ctx: Context, step: PlannedStep) -> list[str]:
     finding = "\n  ".join((check.summary, *check.details))
     if step.step.on_failure == "warn":
         return [*warnings, finding]
-    raise PreflightError(
+    raise DrydockError(
         f"The preflight check {step.id} did not pass. {finding}", f"Nothing was changed. {step.step.if_wrong}".strip()
     )
 

@@ -96,12 +96,13 @@ class Script:
         )
         due = [section.at for section in self.steps if not section.at.step.planned.ruled_out]
         fences = [step for at in due if at.fences_functions and "dd_steps" not in str((step := StepSql(at)).given)]
+        deploys = any(at.role is Role.DEPLOY for at in due)
         if fences:
             lists = (
                 f"case when {' and '.join(each.certain_conditions) or 'true'} then {each.given['function'].sql} end"
                 for each in fences
             )
-            then = ":dd_require" if any(at.role is Role.DEPLOY for at in due) else WARN
+            then = ":dd_require" if deploys else WARN
             yield fences[0].judged(
                 SQL["fence_is_whole"], then, function=Unknown(f"({' || '.join(lists)})", is_list=True)
             )
@@ -110,9 +111,8 @@ class Script:
             follows = [" and ".join(filter(None, map(condition_sql, command.conditions))) for command in commands]
             step = StepSql(at)
             if all(follows) and "dd_steps" not in f"{follows} {step.conditions} {step.given}":
-                check = step.judged(
-                    SQL["workers_come_back"], ":dd_require", parameter=command_param(self.runbook) or None
-                )
+                option = f"-v {param}" if (param := command_param(self.runbook)) else None
+                check = step.judged(SQL["workers_come_back"], ":dd_require", option=option, deploys=deploys)
                 yield step.if_due(only_if(f"({' or '.join(follows)}) is not true" if follows else True, check))
 
     def _numbered(self, noun: str, sections: list[Section]) -> Iterator[str]:
