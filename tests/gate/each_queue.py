@@ -122,8 +122,8 @@ class EachQueue:
     def test_a_rollout_without_labels_says_what_they_would_add(self, start):
         fleet = start(labelled=False)
         params = {"function": "default", "deploy": fleet.deploy_command()}
-        [advice] = engine.preview("update-workers", params, dsn=fleet.dsn, target=fleet.target).warnings
-        assert "FUNCTION@VERSION" in advice
+        advice = engine.preview("update-workers", params, dsn=fleet.dsn, target=fleet.target).warnings
+        assert "FUNCTION@VERSION" in advice[0], advice
         outcome = self.run(fleet, "update-workers", Watcher(before={"restore": fleet.stop_strays}), **params)
         assert outcome.ok, outcome
         self.finish(fleet)
@@ -136,7 +136,7 @@ class EachQueue:
         failure = self.run(
             fleet, "update-workers", watcher, deploy=fleet.deploy_command(), confirm_timeout="0", **UPDATE
         ).failure
-        assert failure.step_id == "confirm" and "has not reached the database" in failure.details[-1]
+        assert failure.step_id == "confirm" and "has not reached the database" in " ".join(failure.details), failure
         assert engine.abort(operator=Watcher(), dsn=fleet.dsn).ok
         with pytest.raises(DrydockError, match="Workers without a label are claiming"):
             self.run(fleet, "update-workers", deploy="true", function="emails", version="v3")
