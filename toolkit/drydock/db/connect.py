@@ -153,14 +153,12 @@ def connect(
 ) -> Connection:
     """An autocommit connection. `purpose` shows in pg_stat_activity, and `pin` names the settings to make ours."""
     resolved = resolve_dsn(dsn)
-    try:
+    with _reaching():
         conn = Connection.connect(resolved, **connection_options(resolved, purpose))
-    except psycopg.Error as error:
-        raise unreachable(error) from None
-    conn.deadline = deadline
-    if pin:
-        with _opening(conn):
-            _adopt(conn, pin, conn.execute(settings.opening_query(pin, conn.info.backend_pid)).fetchall())
+        conn.deadline = deadline
+        if pin:
+            with closed_on_error(conn):
+                _adopt(conn, pin, conn.execute(settings.opening_query(pin, conn.info.backend_pid)).fetchall())
     if conn.pins.per_transaction:
         conn.cursor_factory = _PooledCursor
     return conn
@@ -175,26 +173,23 @@ async def connect_async(
 ) -> AsyncConnection:
     """As `connect`, but behind a pooler the caller sends `pins.statements` itself."""
     resolved = resolve_dsn(dsn)
-    try:
+    with _reaching():
         conn = await AsyncConnection.connect(resolved, **connection_options(resolved, purpose))
-    except psycopg.Error as error:
-        raise unreachable(error) from None
-    conn.deadline = deadline
-    if pin:
-        with _opening(conn):
-            cursor = await conn.execute(settings.opening_query(pin, conn.info.backend_pid))
-            _adopt(conn, pin, await cursor.fetchall())
+        conn.deadline = deadline
+        if pin:
+            with closed_on_error(conn):
+                cursor = await conn.execute(settings.opening_query(pin, conn.info.backend_pid))
+                _adopt(conn, pin, await cursor.fetchall())
     return conn
 
 
 @contextmanager
-def _opening(conn: Connection | AsyncConnection) -> Iterator[None]:
+def closed_on_error(conn: Connection | AsyncConnection) -> Iterator[None]:
+    """For the work on a new connection before anyone else has it."""
     try:
         yield
-    except BaseException as error:
+    except BaseException:
         conn.pgconn.finish()
-        if isinstance(error, psycopg.Error):
-            raise unreachable(error) from None
         raise
 
 
@@ -204,9 +199,12 @@ def _adopt(conn: Connection | AsyncConnection, pin: Collection[str], rows: list[
     adapters.read_our_styles(conn.adapters, conn.pins.per_transaction)
 
 
-def unreachable(error: psycopg.Error) -> UnreachableError:
-    reason = " ".join(str(error).partition("\n")[0].split()).removeprefix("connection failed: ").rstrip(".")
-    advice = next(
-        (advice for sign, advice in _ADVICE.items() if re.search(sign, reason)), "Check that the server is up."
-    )
-    return UnreachableError(f"Cannot connect to the database: {reason}.", f"{advice} {HOW_TO_CONNECT}")
+@contextmanager
+def _reaching() -> Iterator[None]:
+    try:
+        yield
+    except psycopg.Error as error:
+        reason = " ".join(str(error).partition("\n")[0].split()).removeprefix("connection failed: ").rstrip(".")
+        fitting = (advice for sign, advice in _ADVICE.items() if re.search(sign, reason))
+        advice = next(fitting, "Check that the server is up.")
+        raise UnreachableError(f"Cannot connect to the database: {reason}.", f"{advice} {HOW_TO_CONNECT}") from None

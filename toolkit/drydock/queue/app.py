@@ -6,7 +6,7 @@ import typing
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from typing import Any, Literal, LiteralString, NamedTuple, TypeVar, Unpack
+from typing import Any, Literal, LiteralString, TypeVar, Unpack
 
 import msgspec
 
@@ -47,13 +47,6 @@ class Handler:
     backoff: Callable[[int], Duration] | None
 
 
-class Declaration(NamedTuple):
-    """A call that each worker makes when it begins to serve. SQL keeps operators' overrides apart from these."""
-
-    query: LiteralString
-    params: tuple[object, ...]
-
-
 _HandlerFunction = TypeVar("_HandlerFunction", bound=Callable[[Job[Any]], Any])
 _Hook = TypeVar("_Hook", bound=Callable[[Event], Any])
 
@@ -62,7 +55,8 @@ class App:
     def __init__(self) -> None:
         self.handlers: dict[str, Handler] = {}
         self.hooks: dict[EventName, list[Callable[[Event], Any]]] = {}
-        self.declarations: dict[str, Declaration] = {}
+        self.declarations: dict[str, tuple[LiteralString, tuple[object, ...]]] = {}
+        """The calls that each worker makes when it begins to serve. SQL keeps operators' overrides apart from these."""
 
     def job(
         self,
@@ -148,7 +142,7 @@ class App:
     def _declare(self, what: str, query: LiteralString, params: tuple[object, ...]) -> None:
         if what in self.declarations:
             raise ConfigurationError(f"The {what} is declared twice.", "Remove or rename one.")
-        self.declarations[what] = Declaration(query, params)
+        self.declarations[what] = query, params
 
 
 def _check_runs_when_called(function: object, subject: str) -> None:

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from datetime import datetime, timedelta
-from types import EllipsisType, TracebackType
+from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Generic, Literal, Protocol
 
 import msgspec
@@ -41,6 +42,12 @@ def to_seconds(duration: Duration, name: str) -> float:
             f"{name} is {duration!r}, not a duration from 0 to 3650d.", 'Give seconds, a timedelta or words like "30s".'
         )
     return float(seconds)
+
+
+def aware(moment: datetime, name: str) -> datetime:
+    if moment.utcoffset() is None:
+        raise InvalidInputError(f"{name} is a datetime without a time zone.", "Give it one, such as tzinfo=UTC.")
+    return moment
 
 
 class ClaimLostError(DrydockError):
@@ -87,15 +94,10 @@ class Extra(msgspec.Struct, frozen=True):
 _PLAIN = Extra()
 
 
-class Transaction(Protocol):
-    def __enter__(self) -> psycopg.Connection[Any]: ...
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None, /
-    ) -> bool | None: ...
-    async def __aenter__(self) -> psycopg.AsyncConnection[Any]: ...
-    async def __aexit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None, /
-    ) -> bool | None: ...
+class Transaction(
+    AbstractContextManager[psycopg.Connection[Any]], AbstractAsyncContextManager[psycopg.AsyncConnection[Any]], Protocol
+):
+    """For both `with` and `async with`."""
 
 
 class Job(msgspec.Struct, Generic[Payload], eq=False, kw_only=True):
@@ -165,15 +167,15 @@ class Job(msgspec.Struct, Generic[Payload], eq=False, kw_only=True):
 
     def defer(self, delay: Duration | datetime, reason: str) -> None:
         """Not now: run again after a delay or at a time, with this attempt refunded."""
-        self.outcome = Outcome("defer", _reason(reason), *_moment(delay, "delay"))
+        self.outcome = Outcome("defer", stored_reason(reason), *_moment(delay, "delay"))
 
     def retry_later(self, delay: Duration | datetime, reason: str | None = None) -> None:
         """Run again after a delay or at a time. The attempt count is kept, and no failure is recorded."""
-        self.outcome = Outcome("retry_later", _reason(reason), *_moment(delay, "delay"))
+        self.outcome = Outcome("retry_later", stored_reason(reason), *_moment(delay, "delay"))
 
     def suspend(self, until: Duration | datetime | None = None, reason: str | None = None) -> None:
         """Wait until someone wakes the job, or at most `until`."""
-        self.outcome = Outcome("suspend", _reason(reason), *(() if until is None else _moment(until, "until")))
+        self.outcome = Outcome("suspend", stored_reason(reason), *(() if until is None else _moment(until, "until")))
 
     def reschedule(self, when: Duration | datetime) -> None:
         """This run succeeded; run again at or after `when`, with the attempt count reset."""
@@ -190,14 +192,10 @@ class Job(msgspec.Struct, Generic[Payload], eq=False, kw_only=True):
         raise InvalidInputError("Only a job that a worker has claimed has a transaction.")
 
 
-def _reason(reason: str | None) -> str | None:
+def stored_reason(reason: str | None) -> str | None:
     return None if reason is None else codec.storable_text(str(reason))
 
 
 def _moment(when: Duration | datetime, name: str) -> tuple[float | None, datetime | None]:
     """A duration is left for the database's clock to add."""
-    if not isinstance(when, datetime):
-        return to_seconds(when, name), None
-    if when.utcoffset() is None:
-        raise InvalidInputError(f"{name} is a datetime without a time zone.", "Give it one, such as tzinfo=UTC.")
-    return None, when
+    return (None, aware(when, name)) if isinstance(when, datetime) else (to_seconds(when, name), None)

@@ -8,7 +8,7 @@ from typing import Any, LiteralString
 
 import psycopg
 
-from drydock.db.connect import Connection, connect
+from drydock.db.connect import Connection, closed_on_error, connect
 from drydock.db.errors import (
     ConnectionLostError,
     DriverError,
@@ -108,11 +108,8 @@ class Link:
             raise DriverError("The connection was closed.")
         if self._conn is None:
             conn = connect(self._dsn, purpose=self._purpose, deadline=self._deadline, pin=FOR_WORKERS)
-            try:
+            with closed_on_error(conn):
                 QUEUE.require(conn)
-            except BaseException:
-                conn.close()
-                raise
             self._conn = conn
         return self._conn
 

@@ -1,19 +1,19 @@
 """The client for asyncio."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager, nullcontext
 from typing import Any, Self
 
 import psycopg
 from psycopg.rows import dict_row
 
 from drydock.db.adapters import read_text_as_text
-from drydock.db.connect import AsyncConnection, connect_async
+from drydock.db.connect import AsyncConnection, closed_on_error, connect_async
 from drydock.queue.client import exchange
-from drydock.queue.client.base import BaseClient
+from drydock.queue.client.base import BaseClient, LentConnection
 from drydock.queue.client.call import Call, Rows, Statement, T, lock_of
-from drydock.queue.client.lending import LentConnection
+from drydock.queue.wire import send_as_text
 
 
 class AsyncClient(BaseClient[AsyncConnection]):
@@ -79,37 +79,25 @@ class AsyncClient(BaseClient[AsyncConnection]):
             conn = self._pool.take() or await self._connect()
             with self._pool.lent(conn):
                 statement = statement.spelled_for(conn)
-                if conn.pins.per_transaction:
-                    return await _fetch_pinned(conn, statement)
-                if statement.answer == "id":
-                    return exchange.read_id(await conn.wait(exchange.send_directly(conn, statement)))
-                return await _fetch(conn, statement)
+                if statement.answer == "id" and not conn.pins.per_transaction:
+                    return exchange.read_id(await conn.wait(send_as_text(conn, statement.text, statement.params)))
+                return await _fetch(conn, statement, conn.pins.statements)
         finally:
             turns.release()
 
     async def _connect(self) -> AsyncConnection:
         conn = await connect_async(self._dsn, purpose="client", deadline=self._deadline)
-        try:
+        with closed_on_error(conn):
             await _run_exchange(conn, exchange.check_schema(conn))
-        except BaseException:
-            await conn.close()
-            raise
         return conn
 
 
-async def _fetch(conn: psycopg.AsyncConnection[Any], statement: Statement) -> Rows:
+async def _fetch(conn: psycopg.AsyncConnection[Any], statement: Statement, opening: Sequence[str] = ()) -> Rows:
     cursor = psycopg.AsyncRawCursor(conn, row_factory=dict_row)
     read_text_as_text(cursor)
-    await cursor.execute(statement.text, statement.params, binary=True)
-    with exchange.decoding():
-        return await cursor.fetchall() if statement.answer != "none" else []
-
-
-async def _fetch_pinned(conn: AsyncConnection, statement: Statement) -> Rows:
-    cursor = psycopg.AsyncRawCursor(conn, row_factory=dict_row)
-    async with conn.pipeline():
-        for opening in conn.pins.statements:
-            await psycopg.AsyncRawCursor(conn).execute(opening)
+    async with conn.pipeline() if opening else nullcontext():
+        for text in opening:
+            await psycopg.AsyncRawCursor(conn).execute(text)
         await cursor.execute(statement.text, statement.params, binary=True)
     with exchange.decoding():
         return await cursor.fetchall() if statement.answer != "none" else []

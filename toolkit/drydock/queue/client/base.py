@@ -3,11 +3,16 @@
 import copy
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Generic, Self, TypeVar
 
+import psycopg
+from psycopg.pq import TransactionStatus
+
 from drydock.db.connect import DEFAULT_DEADLINE, resolve_dsn
-from drydock.db.errors import InvalidInputError
+from drydock.db.errors import DriverError, InvalidInputError
+from drydock.queue.client import exchange
 from drydock.queue.client.call import AnyConnection, Operation
 from drydock.queue.client.operations.claims import Claims
 from drydock.queue.client.operations.controls import Controls
@@ -71,3 +76,31 @@ class BaseClient(Enqueueing, Jobs, Claims, Limits, Shards, Schedules, Controls, 
                 "Django's is connection.connection; SQLAlchemy's is session.connection().connection.driver_connection.",
             )
         return conn
+
+
+class LentConnection(AbstractContextManager["LentConnection"]):
+    """Errors of beginning and committing become Drydock's. Those of the caller's own block stay as they are."""
+
+    _callers_error: BaseException | None = None
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, psycopg.Error) and error is not self._callers_error:
+            raise exchange.typed(error) from error
+
+    @contextmanager
+    def block(self, conn: AnyConnection) -> Iterator[None]:
+        factories = {"row_factory": conn.row_factory, "cursor_factory": conn.cursor_factory}
+        try:
+            yield
+        except BaseException as error:
+            self._callers_error = error
+            raise
+        finally:
+            for name, factory in factories.items():
+                setattr(conn, name, factory)
+        # COMMIT would roll back, and say nothing.
+        if conn.pgconn.transaction_status not in (TransactionStatus.INTRANS, TransactionStatus.IDLE):
+            raise DriverError(
+                "A statement in the block failed or lost the connection, so nothing was committed.",
+                "Let its error leave the block, or put the statement in a conn.transaction() of its own.",
+            )

@@ -9,10 +9,10 @@ import msgspec
 import psycopg
 
 from drydock.db.adapters import Spelling, narrow_encoding
-from drydock.db.errors import DecodingError, InvalidInputError
+from drydock.db.errors import DecodingError
 from drydock.queue import codec
 from drydock.queue.client.arguments import checked
-from drydock.queue.job import Duration, to_seconds
+from drydock.queue.job import Duration, aware, to_seconds
 
 if TYPE_CHECKING:
     from drydock.queue.client import AsyncClient, Client
@@ -39,6 +39,7 @@ class Statement(NamedTuple):
     text: str
     params: tuple[object, ...] = ()
     answer: Literal["rows", "id", "none"] = "rows"
+    """One id is read without a cursor, which would cost a third of a single enqueue's time in this process."""
     names: tuple[str, ...] = ()
 
     def spelled_for(self, conn: AnyConnection) -> "Statement":
@@ -116,12 +117,6 @@ def _as_text(value: object, name: str) -> object:
     if isinstance(value, timedelta):
         return f"{value.total_seconds():f} seconds"
     return codec.check_text(value if isinstance(value, str) else str(value), name)
-
-
-def aware(moment: datetime, name: str) -> datetime:
-    if moment.utcoffset() is None:
-        raise InvalidInputError(f"{name} is a datetime without a time zone.", "Give it one, such as tzinfo=UTC.")
-    return moment
 
 
 def interval(duration: Duration | None, name: str) -> timedelta | None:

@@ -5,7 +5,6 @@ from contextlib import contextmanager, suppress
 
 import psycopg
 from psycopg import errors
-from psycopg.abc import PQGen
 from psycopg.pq import TransactionStatus
 from psycopg.pq.abc import PGresult
 
@@ -19,7 +18,7 @@ from drydock.db.errors import (
 )
 from drydock.db.schema import QUEUE, Installed
 from drydock.queue.client.call import AnyConnection, Call, Rows, Statement, T
-from drydock.queue.wire import first_row, send_as_text
+from drydock.queue.wire import first_row
 
 Exchange = Generator[Statement, Rows, Rows]
 """Yields statements, and is sent their rows or thrown their errors."""
@@ -88,11 +87,6 @@ def _between(begin: str, statement: Statement, end: str, *on_error: str) -> Exch
         raise
     yield Statement(end, answer="none")
     return rows
-
-
-def send_directly(conn: AnyConnection, statement: Statement) -> PQGen[list[PGresult]]:
-    """For a statement that answers one id. A cursor would cost a third of a single enqueue's time in this process."""
-    return send_as_text(conn, statement.text, statement.params)
 
 
 def read_id(results: list[PGresult]) -> Rows:

@@ -1,20 +1,20 @@
 """The client for ordinary code."""
 
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Any, Self
 
 import psycopg
 from psycopg.rows import dict_row
 
 from drydock.db.adapters import read_text_as_text
-from drydock.db.connect import Connection, connect
+from drydock.db.connect import Connection, closed_on_error, connect
 from drydock.db.settings import FOR_CLIENTS
 from drydock.queue.client import exchange
-from drydock.queue.client.base import BaseClient
+from drydock.queue.client.base import BaseClient, LentConnection
 from drydock.queue.client.call import Call, Rows, Statement, T, lock_of
-from drydock.queue.client.lending import LentConnection
+from drydock.queue.wire import send_as_text
 
 
 class Client(BaseClient[Connection]):
@@ -76,39 +76,27 @@ class Client(BaseClient[Connection]):
             conn = self._pool.take() or self._connect()
             with self._pool.lent(conn):
                 statement = statement.spelled_for(conn)
-                if conn.pins.per_transaction:
-                    return _fetch_pinned(conn, statement)
-                if statement.answer == "id":
-                    return exchange.read_id(conn.wait(exchange.send_directly(conn, statement)))
-                return _fetch(conn, statement)
+                if statement.answer == "id" and not conn.pins.per_transaction:
+                    return exchange.read_id(conn.wait(send_as_text(conn, statement.text, statement.params)))
+                return _fetch(conn, statement, conn.pins.statements)
         finally:
             turns.release()
 
     def _connect(self) -> Connection:
         conn = connect(self._dsn, purpose="client", deadline=self._deadline, pin=FOR_CLIENTS)
-        try:
+        with closed_on_error(conn):
             _run_exchange(conn, exchange.check_schema(conn))
-        except BaseException:
-            conn.close()
-            raise
         return conn
 
 
-def _fetch(conn: psycopg.Connection[Any], statement: Statement) -> Rows:
-    # Binary results do not depend on the session's DateStyle or IntervalStyle.
+def _fetch(conn: psycopg.Connection[Any], statement: Statement, opening: Sequence[str] = ()) -> Rows:
     cursor = psycopg.RawCursor(conn, row_factory=dict_row)
     read_text_as_text(cursor)
-    cursor.execute(statement.text, statement.params, binary=True)
-    with exchange.decoding():
-        return cursor.fetchall() if statement.answer != "none" else []
-
-
-def _fetch_pinned(conn: Connection, statement: Statement) -> Rows:
-    """A pipeline is one transaction and one round trip."""
-    cursor = psycopg.RawCursor(conn, row_factory=dict_row)
-    with conn.pipeline():
-        for opening in conn.pins.statements:
-            psycopg.RawCursor(conn).execute(opening)
+    # A pipeline is one transaction and one round trip.
+    with conn.pipeline() if opening else nullcontext():
+        for text in opening:
+            psycopg.RawCursor(conn).execute(text)
+        # Binary results do not depend on the session's DateStyle or IntervalStyle.
         cursor.execute(statement.text, statement.params, binary=True)
     with exchange.decoding():
         return cursor.fetchall() if statement.answer != "none" else []

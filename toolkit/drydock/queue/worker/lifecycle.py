@@ -118,7 +118,8 @@ class _WorkerRun:
         abandoned = shared.runner.abandon(delay=3 * _CLOSING_STEP)
         self._flush(busy, must_hurry=bool(abandoned))
         if self._is_registered:
-            self._wait_for(shared.start("goodbye", self._say_goodbye))
+            goodbye, deadline = shared.start("goodbye", self._say_goodbye), monotonic() + _CLOSING_STEP
+            self._wait(lambda: not goodbye.is_alive(), lambda: deadline, tick=0.002)
         if abandoned:
             log.warning("Ending the process to stop %s.", listing(map(repr, abandoned)))
             shared.deputy.close()
@@ -216,10 +217,6 @@ class _WorkerRun:
             with contextlib.suppress(DrydockError):
                 self._shared.heartbeat_link.call("select drydock.stop_worker(%s)", (self._shared.identity.id,))
                 return
-
-    def _wait_for(self, thread: threading.Thread) -> None:
-        deadline = monotonic() + _CLOSING_STEP
-        self._wait(lambda: not thread.is_alive(), lambda: deadline, tick=0.002)
 
     def _wait(
         self, done: Callable[[], bool], deadline: Callable[[], float] = lambda: math.inf, tick: float = _TICK

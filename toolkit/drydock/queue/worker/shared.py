@@ -13,7 +13,7 @@ from drydock.queue.worker.claim import Claim
 from drydock.queue.worker.links import Links
 from drydock.queue.worker.recording.pools import Pools
 from drydock.queue.worker.recording.recorder import Recorder
-from drydock.queue.worker.recording.transactions import open_transaction
+from drydock.queue.worker.recording.transactions import JobTransaction
 from drydock.queue.worker.running.deputy import Deputy
 from drydock.queue.worker.running.hooks import Hooks
 from drydock.queue.worker.running.runner import Runner
@@ -38,9 +38,9 @@ class Shared:
         self.links = links = Links(dsn, settings)
         self.claim_link, self.outcome_link, self.heartbeat_link = links.claims, links.outcomes, links.heartbeat
         self.pools = Pools(dsn, settings, links.make_room)
-        self.open_transaction = functools.partial(open_transaction, self.pools)
+        self.open_transaction = functools.partial(JobTransaction, self.pools)
         self.hooks = Hooks(app, self.loop)
-        self.recorder = Recorder(self.outcome_link, self.hooks, self.held, shutdown, self._on_recorded)
+        self.recorder = Recorder(self.outcome_link, self.hooks, self.held, shutdown, self.claim_now)
         self.deputy = Deputy(identity, settings, dsn)
         self.failures = SubprocessFailures(shutdown, self.recorder.add)
         self.runner = Runner(
@@ -69,7 +69,3 @@ class Shared:
     def _fail(self, error: Exception) -> None:
         if not self.closed.is_set():
             self.shutdown.fail(error)
-
-    def _on_recorded(self) -> None:
-        # An outcome may have freed a group, a limit or a parent.
-        (self.shutdown.bell if self.shutdown.reason else self.claim_now).ring()

@@ -15,7 +15,6 @@ from drydock.queue.client.call import (
     Call,
     Operation,
     Rows,
-    aware,
     decoded,
     interval,
     invoke,
@@ -26,7 +25,7 @@ from drydock.queue.client.call import (
     value,
 )
 from drydock.queue.client.operations.jobs import Status
-from drydock.queue.job import Duration
+from drydock.queue.job import Duration, aware, stored_reason
 
 WorkerState = Literal["active", "fenced", "deprecated", "retired", "stopped", "unknown"]
 ClaimOutcome = Literal["applied", "superseded", "not_found"]
@@ -106,12 +105,8 @@ def _result(result: object, name: str) -> str | None:
     return None if result is None else codec.encode(result, name).decode()
 
 
-def _storable(text: str | None) -> str | None:
-    return None if text is None else codec.storable_text(str(text))
-
-
 def _put_off(by_delay: str, by_time: str, job: Held, delay: Duration | datetime, reason: str | None) -> Call[Ended]:
-    arguments: dict[str, Any] = _held(job) | {"reason": _storable(reason)}
+    arguments: dict[str, Any] = _held(job) | {"reason": stored_reason(reason)}
     if isinstance(delay, datetime):
         return Call(invoke(by_time, **arguments, run_at=aware(delay, "delay")), one(Ended))
     return Call(invoke(by_delay, **arguments, delay=interval(delay, "delay")), one(Ended))
@@ -185,7 +180,7 @@ class Claims:
         self, job: Held, error: str | BaseException, *, retry: bool = True, delay: Duration | None = None
     ) -> Call[Ended]:
         """Use up the attempt. The job runs again after `delay` or its backoff, or is dead. Any error can be stored."""
-        text = codec.describe_exception(error) if isinstance(error, BaseException) else _storable(error)
+        text = codec.describe_exception(error) if isinstance(error, BaseException) else stored_reason(error)
         return Call(invoke("fail", **_held(job), error=text, retry=retry, delay=interval(delay, "delay")), one(Ended))
 
     @Operation
@@ -196,7 +191,7 @@ class Claims:
     @Operation
     def suspend(self, job: Held, until: datetime | None = None, reason: str | None = None) -> Call[Ended]:
         """Set the job aside until `wake`, or at most `until`, with the attempt refunded."""
-        return Call(invoke("suspend", **_held(job), poll_at=until, reason=_storable(reason)), one(Ended))
+        return Call(invoke("suspend", **_held(job), poll_at=until, reason=stored_reason(reason)), one(Ended))
 
     @Operation
     def retry_later(self, job: Held, delay: Duration | datetime, reason: str | None = None) -> Call[Ended]:

@@ -21,6 +21,7 @@ from drydock.queue.client.call import (
     names,
     one,
     query,
+    shaped,
     value,
 )
 from drydock.queue.job import ChildResult, Duration
@@ -121,11 +122,6 @@ class Change(msgspec.Struct, frozen=True):
     revision: int | None = None
 
 
-class _ErrorLine(msgspec.Struct, frozen=True):
-    id: int
-    line: str
-
-
 class Moved(msgspec.Struct, frozen=True):
     moved: int
     cursor: int | None = msgspec.field(name="last_id")
@@ -196,7 +192,7 @@ class Jobs:
         statement = query(
             f"select * from ({lines} offset 0) found where line is not null", ids=list(ids), error_contains=text
         )
-        return Call(statement, lambda rows: {found.id: found.line for found in each(_ErrorLine)(rows)})
+        return Call(statement, lambda rows: shaped({row["id"]: row["line"] for row in rows}, dict[int, str]))
 
     @Operation
     def child_results(self, id: int) -> Call[list[ChildResult]]:

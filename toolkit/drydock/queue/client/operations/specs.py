@@ -9,8 +9,7 @@ import msgspec
 
 from drydock.db.errors import InvalidInputError, InvalidLimitError
 from drydock.queue import codec
-from drydock.queue.client.call import aware
-from drydock.queue.job import Duration, to_seconds
+from drydock.queue.job import Duration, aware, to_seconds
 from drydock.wording import suggest
 
 NO_PAYLOAD: Mapping[str, Any] = {}

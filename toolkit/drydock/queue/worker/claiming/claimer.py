@@ -8,7 +8,7 @@ from time import monotonic
 
 from drydock.db.errors import DrydockError, InvalidInputError
 from drydock.queue.link import RetryPacer, is_too_slow
-from drydock.queue.worker.claim import GIVEN_BACK, Batch, Claim, decode_claims, ids_and_tokens
+from drydock.queue.worker.claim import Batch, Claim, decode_claims, ids_and_tokens
 from drydock.queue.worker.claiming.finalizers import Finalizers
 from drydock.queue.worker.claiming.suspects import Isolation
 from drydock.queue.worker.running.hooks import MOST_BACKLOG
@@ -120,7 +120,7 @@ class Claimer:
         self._on_state(state)
         if batch.claimed_at - asked_at > shared.settings.lease:
             # This process was frozen, or the reply was; the jobs may be someone else's by now.
-            self._give_back(jobs)
+            shared.recorder.give_back(*jobs)
         elif jobs:
             self._job_bytes = len(encoded) / len(jobs)
             suspect = next((job for job in jobs if job.extra and job.extra.alone), None)
@@ -137,15 +137,15 @@ class Claimer:
         try:
             return self._isolation.allowance(suspect)
         except DrydockError:
-            self._give_back(jobs)
+            self._shared.recorder.give_back(*jobs)
             raise
 
     def _run_alone(self, suspect: Claim, jobs: list[Claim], seconds: float) -> None:
         """Keep other jobs out of the process, so that a further crash counts against the suspect only."""
-        runner, self._most = self._shared.runner, 1
-        self._give_back([job for job in jobs if job is not suspect])
+        runner, recorder, self._most = self._shared.runner, self._shared.recorder, 1
+        recorder.give_back(*(job for job in jobs if job is not suspect))
         if suspect.batch.epoch != runner.epoch:
-            self._give_back([suspect])
+            recorder.give_back(suspect)
             return
         self._finalizers.give_back()
         runner.give_back_unstarted()
@@ -158,11 +158,6 @@ class Claimer:
                 self._finalizers.read_on()
 
         self._isolation.run(suspect, seconds, start, is_pointless=lambda: runner.epoch != epoch)
-
-    def _give_back(self, jobs: list[Claim]) -> None:
-        for job in jobs:
-            job.outcome = GIVEN_BACK
-            self._shared.recorder.add(job)
 
     def _release_unheld(self) -> None:
         """The first call only waits for the lost claim. Its time keeps the second harmless, however late it arrives."""

@@ -10,7 +10,7 @@ import msgspec
 from drydock.db.errors import DrydockError
 from drydock.queue.job import ChildResult
 from drydock.queue.link import is_too_slow, is_transient, log
-from drydock.queue.worker.claim import GIVEN_BACK, Claim
+from drydock.queue.worker.claim import Claim
 from drydock.queue.worker.shared import Shared
 
 _PAGE = "select child_id, kind, status, result::text, error from drydock.child_results_after(%s, %s::bigint, 1000000)"
@@ -48,13 +48,13 @@ class Finalizers:
 
     def give_back(self) -> None:
         while self._readings:
-            self._give_back(self._readings.popleft().job)
+            self._shared.recorder.give_back(self._readings.popleft().job)
 
     def _read_page(self, reading: _Reading) -> bool:
         """Whether the job is no longer waiting here."""
         shared, job, children = self._shared, reading.job, reading.children
         if job.stop_request or job.batch.epoch != shared.runner.epoch or shared.shutdown.reason:
-            self._give_back(job)
+            shared.recorder.give_back(job)
             return True
         try:
             page = shared.claim_link.call(_PAGE, (job.id, children[-1].id if children else None))
@@ -66,7 +66,7 @@ class Finalizers:
             return False
         if monotonic() - max(shared.beat_at, job.batch.claimed_at) > shared.settings.lease:
             # Its lease may have run out meanwhile.
-            self._give_back(job)
+            shared.recorder.give_back(job)
             return True
         # Its wait for a slot starts here.
         job.children, job.batch = children, replace(job.batch, claimed_at=monotonic())
@@ -76,7 +76,7 @@ class Finalizers:
     def _note_failure(self, reading: _Reading, error: DrydockError) -> bool:
         job = reading.job
         if is_transient(error) and not is_too_slow(error):
-            self._give_back(job)
+            self._shared.recorder.give_back(job)
             return True
         reading.failed_tries += 1
         if reading.failed_tries < _MOST_TRIES:
@@ -86,10 +86,6 @@ class Finalizers:
         job.error = error
         self._shared.recorder.add(job)
         return True
-
-    def _give_back(self, job: Claim) -> None:
-        job.outcome = GIVEN_BACK
-        self._shared.recorder.add(job)
 
 
 def _child(child_id: int, kind: str, status: str, encoded: str | None, error: str | None) -> ChildResult:

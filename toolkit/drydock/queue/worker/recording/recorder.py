@@ -2,7 +2,6 @@
 
 import threading
 from collections import defaultdict, deque
-from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
@@ -12,7 +11,7 @@ from drydock.queue import codec
 from drydock.queue.job import COMPLETED, Action, Outcome
 from drydock.queue.link import Link, RetryPacer, is_too_slow, is_transient, log
 from drydock.queue.threads import Bell
-from drydock.queue.worker.claim import UNCOMMITTED, Claim
+from drydock.queue.worker.claim import GIVEN_BACK, UNCOMMITTED, Claim
 from drydock.queue.worker.recording.outcomes import statement
 from drydock.queue.worker.running.hooks import Hooks
 from drydock.queue.worker.shutdown import Shutdown
@@ -27,11 +26,8 @@ _BROKEN_SET_UP = ("42501", "42883", "42P01")
 
 
 class Recorder:
-    def __init__(
-        self, link: Link, hooks: Hooks, held: set[Claim], shutdown: Shutdown, on_recorded: Callable[[], None]
-    ) -> None:
-        self._link, self._hooks, self._held, self._on_recorded = link, hooks, held, on_recorded
-        self._shutdown = shutdown
+    def __init__(self, link: Link, hooks: Hooks, held: set[Claim], shutdown: Shutdown, claim_now: Bell) -> None:
+        self._link, self._hooks, self._held, self._shutdown, self._claim_now = link, hooks, held, shutdown, claim_now
         self._bell = Bell()
         self._stopped = threading.Event()
         self.trouble = RetryPacer("record outcomes", longest_pause=1)
@@ -44,6 +40,12 @@ class Recorder:
         self.pending.append(job)
         self._bell.ring()
 
+    def give_back(self, *jobs: Claim) -> None:
+        """For jobs whose handlers have not started."""
+        for job in jobs:
+            job.outcome = GIVEN_BACK
+            self.add(job)
+
     def run(self) -> None:
         while not self._stopped.is_set():
             due = self._next_due() if self._put_off else None
@@ -55,7 +57,8 @@ class Recorder:
                 self._held.difference_update(set(jobs).difference(self._put_off) if self._put_off else jobs)
             if due:
                 self._try_again(due)
-            self._on_recorded()
+            # An outcome may have freed a group, a limit or a parent.
+            (self._shutdown.bell if self._shutdown.reason else self._claim_now).ring()
 
     def stop(self) -> None:
         self._stopped.set()

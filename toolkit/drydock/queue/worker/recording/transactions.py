@@ -1,7 +1,7 @@
 """`job.transaction()`: the handler's writes and the job's outcome in one commit."""
 
 from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
+from contextlib import AbstractContextManager, AsyncExitStack, ExitStack, asynccontextmanager, contextmanager
 from typing import Any
 
 import psycopg
@@ -11,25 +11,10 @@ from psycopg.rows import tuple_row
 
 from drydock.db.adapters import read_text_as_text, spell_what_is_lacking
 from drydock.db.errors import InvalidInputError
-from drydock.queue.job import COMPLETED, ClaimLostError, Transaction
+from drydock.queue.job import COMPLETED, ClaimLostError
 from drydock.queue.worker.claim import Claim
 from drydock.queue.worker.recording.outcomes import Statement, statement
 from drydock.queue.worker.recording.pools import Pools
-
-
-def open_transaction(pools: Pools, job: Claim, conn: Any) -> Transaction:
-    if conn is None:
-        raise InvalidInputError(
-            "job.transaction() was given None, so the block's writes would not be in its transaction.",
-            "Open the connection first (in Django, call connection.ensure_connection()), or pass nothing to use the "
-            "worker's pool.",
-        )
-    if conn is not ... and not isinstance(conn, psycopg.Connection | psycopg.AsyncConnection):
-        raise InvalidInputError(
-            f"job.transaction() was given a {type(conn).__module__}.{type(conn).__qualname__}.",
-            "Pass the psycopg 3 connection that the block writes on, or nothing to use the worker's pool.",
-        )
-    return _SyncOrAsyncBlock(pools, job, None if conn is ... else conn)
 
 
 @contextmanager
@@ -45,10 +30,23 @@ def _only_block(job: Claim) -> Iterator[None]:
         job.in_block = False
 
 
-class _SyncOrAsyncBlock:
+class JobTransaction:
+    """Which kind of block it is shows only once it is entered."""
+
     def __init__(self, pools: Pools, job: Claim, conn: Any) -> None:
-        self._sync = _transaction(pools, job, conn)
-        self._async = _async_transaction(pools, job, conn)
+        if conn is None:
+            raise InvalidInputError(
+                "job.transaction() was given None, so the block's writes would not be in its transaction.",
+                "Open the connection first (in Django, call connection.ensure_connection()), or pass nothing to use "
+                "the worker's pool.",
+            )
+        if conn is not ... and not isinstance(conn, psycopg.Connection | psycopg.AsyncConnection):
+            raise InvalidInputError(
+                f"job.transaction() was given a {type(conn).__module__}.{type(conn).__qualname__}.",
+                "Pass the psycopg 3 connection that the block writes on, or nothing to use the worker's pool.",
+            )
+        given: Any = None if conn is ... else conn
+        self._sync, self._async = _transaction(pools, job, given), _async_transaction(pools, job, given)
 
     def __enter__(self) -> psycopg.Connection[Any]:
         return self._sync.__enter__()
@@ -95,7 +93,7 @@ async def _async_transaction(
                     write.check(await (await cursor.execute(*write.statement(cursor))).fetchall())
 
 
-class _OutcomeWrite:
+class _OutcomeWrite(AbstractContextManager["_OutcomeWrite"]):
     """Keeps the job's record of whether its outcome is written."""
 
     def __init__(self, job: Claim, conn: psycopg.BaseConnection[Any], commit_within: float) -> None:
@@ -103,9 +101,6 @@ class _OutcomeWrite:
         # Inside a transaction of the handler's, ours is a savepoint, and the commit is not ours to see.
         self._is_outermost = conn.info.transaction_status == TransactionStatus.IDLE
         self._status: str | None = None
-
-    def __enter__(self) -> "_OutcomeWrite":
-        return self
 
     def statement(self, cursor: psycopg.Cursor[Any] | psycopg.AsyncCursor[Any]) -> Statement:
         """Also fits the cursor for it, since the connection has the handler's settings."""

@@ -1,8 +1,8 @@
 """Failures that a stop may have caused. A signal to a worker's whole group also ends its handlers' subprocesses."""
 
-import resource
 from collections import deque
 from collections.abc import Callable
+from resource import RUSAGE_CHILDREN, getrusage
 from time import monotonic
 
 from drydock.queue.logs import log
@@ -19,7 +19,7 @@ class SubprocessFailures:
     def __init__(self, shutdown: Shutdown, record: Callable[[Claim], None]) -> None:
         self._shutdown, self._record = shutdown, record
         self._waiting: deque[Claim] = deque()
-        self._usage_at_start = resource.getrusage(resource.RUSAGE_CHILDREN)
+        self._usage_at_start = getrusage(RUSAGE_CHILDREN)
         self._has_subprocesses = False
         self._looked_at = 0.0
         self.own_pid: int | None = None
@@ -43,11 +43,9 @@ class SubprocessFailures:
 
     def _are_subprocesses_used(self) -> bool:
         if not self._has_subprocesses:
-            self._has_subprocesses = self._has_child() or self._has_reaped_child()
+            # A child that has ended and been reaped shows in the usage.
+            self._has_subprocesses = self._has_child() or getrusage(RUSAGE_CHILDREN) != self._usage_at_start
         return self._has_subprocesses
-
-    def _has_reaped_child(self) -> bool:
-        return resource.getrusage(resource.RUSAGE_CHILDREN) != self._usage_at_start
 
     def _has_child(self) -> bool:
         import psutil
