@@ -9,12 +9,6 @@ from drydock.migrate.errors import MigrationError
 from drydock.migrate.reading.lexer import Statement
 from drydock.migrate.reading.script import ParsedFile, Step
 
-# Behind a pooler the server connection goes on to serve others.
-_CLEAN_SESSION = """
-    close all; reset session authorization; reset role; reset all; set client_encoding = 'utf8';
-    discard temp; unlisten *
-"""
-
 
 def run_script(session: MigrationSession, script: ParsedFile, quiet: bool = False) -> None:
     """Afterwards the session is as it was before."""
@@ -24,7 +18,7 @@ def run_script(session: MigrationSession, script: ParsedFile, quiet: bool = Fals
     if script.steps:
         fire_deferred_triggers(session, script.steps[-1])
     run_checks(session, script.verifies, "verify")
-    session.guard_transaction(first=_CLEAN_SESSION)
+    session.clean_up()
     forget_prepared(session, script)
 
 
@@ -34,7 +28,7 @@ def forget_prepared(session: MigrationSession, script: ParsedFile) -> None:
 
 
 def run_step(session: MigrationSession, step: Step, quiet: bool = False) -> None:
-    modes = [each for each in step.statements if step.opening and each.matches("set transaction")]
+    modes = step.modes
     if step.rolls_back:
         session.conn.execute("savepoint drydock_step")
     for statement in step.statements:

@@ -14,6 +14,7 @@ from drydock.db.errors import DrydockError
 from drydock.durations import format_duration
 from drydock.migrate.errors import without_passwords
 from drydock.migrate.observer import Observer
+from drydock.polling import looks
 from drydock.wording import listing
 
 _REMIND_EVERY = 10.0
@@ -122,10 +123,10 @@ class Watcher:
 
     def has_watched_since(self, began: float, patience: float = 0) -> bool:
         """`patience` is for a look that is only slow. One that a pooler holds back is not answered at all."""
-        now = time.monotonic()
-        lately = max(began, now - _STALLED_AFTER)
-        while self._watched[0] <= began and self._watched[1] < lately and time.monotonic() < now + patience:
-            time.sleep(0.01)
+        lately = max(began, time.monotonic() - _STALLED_AFTER)
+        for _ in looks(patience, 0.01):
+            if self._watched[0] > began or self._watched[1] >= lately:
+                break
         return self._watched[0] <= began and self._watched[1] >= lately
 
     def start_afresh(self) -> None:

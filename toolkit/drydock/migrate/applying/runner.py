@@ -273,19 +273,24 @@ class Migrator:
         ledger = self.ledger(session.conn)
 
         def attempt() -> tuple[bool, str | None]:
-            with session.exclusive_transaction(ledger.stamp_query()) as is_unchanged:
-                if not (plan := self._plan_if_due(job, ledger, is_unchanged)):
-                    return False, None
-                if _progress(plan, job):
-                    return False, "it stopped partway last time"
-                require_contract(session.conn, script, self.target)
-                run_script(session, script)
-                require_contract(session.conn, script, self.target)
-                job.store(ledger, None)
-                return True, None
+            try:
+                with session.exclusive_transaction(ledger.stamp_query()) as is_unchanged:
+                    if not (plan := self._plan_if_due(job, ledger, is_unchanged)):
+                        return False, None
+                    if _progress(plan, job):
+                        return False, "it stopped partway last time"
+                    require_contract(session.conn, script, self.target)
+                    run_script(session, script)
+                    require_contract(session.conn, script, self.target)
+                    job.store(ledger, None)
+                    return True, None
+            except BaseException:
+                if not session.conn.closed:
+                    forget_prepared(session, script)  # A prepared statement outlives even a rollback.
+                raise
 
         try:
-            return session.retrying(lambda: _forgetting_prepared(session, script, attempt))
+            return session.retrying(attempt)
         except StatementError as error:
             if error.sqlstate in _NEEDS_A_COMMIT and _commit_could_help(script, error):
                 return False, f"line {error.statement.line} cannot share a transaction with the rest"
@@ -307,7 +312,7 @@ class Migrator:
             job.store(ledger, progress)
 
         self.observer.note(f"{script.file} runs step by step, as {why}")
-        Stepwise(session, script, _progress(plan, job), store).run(self.in_doubt)
+        Stepwise(session, script, _progress(plan, job) or Progress(), store).run(self.in_doubt)
         return True
 
     def _plan_if_due(self, job: _Job, ledger: Ledger, is_unchanged: bool = False) -> MigrationPlan | None:
@@ -355,15 +360,3 @@ def _commit_could_help(script: ParsedFile, error: StatementError) -> bool:
     """Not if the file's own BEGIN is the cause: psql would fail too."""
     suspects = script.steps if error.sqlstate in REFUSED_IN_A_TRANSACTION else script.steps[:1]
     return not any(step.opening and error.statement in step.statements for step in suspects)
-
-
-def _forgetting_prepared(
-    session: MigrationSession, script: ParsedFile, attempt: Callable[[], tuple[bool, str | None]]
-) -> tuple[bool, str | None]:
-    """A prepared statement outlives even a rollback."""
-    try:
-        return attempt()
-    except BaseException:
-        if not session.conn.closed:
-            forget_prepared(session, script)
-        raise

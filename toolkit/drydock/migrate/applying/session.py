@@ -5,7 +5,7 @@ import random
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import psycopg
 from psycopg import sql
@@ -23,6 +23,7 @@ from drydock.migrate.errors import LockDeadlineError, MigrationError, without_pa
 from drydock.migrate.observer import Observer
 from drydock.migrate.reading.lexer import Statement
 from drydock.migrate.reading.syntax import passing_on_lock_timeouts
+from drydock.polling import looks
 
 T = TypeVar("T")
 
@@ -38,6 +39,11 @@ _LOCKS_END_WITH_THE_RUNNER = """
 """
 _TRY_LOCK = "select case when pg_catalog.pg_try_advisory_{}({}, {}) then pg_catalog.pg_backend_pid() else 0 end"
 _DURABLE_COMMIT = f"select pg_catalog.set_config('synchronous_commit', {DURABLE['synchronous_commit']}, true); commit"
+# Behind a pooler the server connection goes on to serve others.
+_CLEAN_SESSION = """
+    close all; reset session authorization; reset role; reset all; set client_encoding = 'utf8';
+    discard temp; unlisten *
+"""
 _OWN_SETTINGS = """
     set local session authorization default; set local role to default; set local client_encoding = 'utf8';
     set local search_path = pg_catalog, pg_temp; set local statement_timeout to default
@@ -85,7 +91,7 @@ class StatementError(MigrationError):
         super().__init__(without_passwords("\n".join(lines)))
 
 
-class MigrationSession:
+class MigrationSession(contextlib.AbstractContextManager["MigrationSession"]):
     """Use as a context manager. Each file finds it as new, as it would find a new psql."""
 
     def __init__(self, dsn: str | None, limits: Limits, observer: Observer) -> None:
@@ -100,9 +106,6 @@ class MigrationSession:
         self._reuse: Reuse | None
         self._watcher: Watcher
         self._open()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *exc_info: object) -> None:
         self.close()
@@ -127,14 +130,14 @@ class MigrationSession:
 
     def _connect(self) -> Connection:
         """The connection that was closed just now counts against a limit until its backend has gone."""
-        give_up = time.monotonic() + 1
-        while True:
+        for is_last in looks(1, 0.05):
             try:
-                return connect(self._dsn, purpose="migrate", pin=FOR_MIGRATIONS)
+                conn = connect(self._dsn, purpose="migrate", pin=FOR_MIGRATIONS)
+                break
             except UnreachableError as error:
-                if "too many" not in error.message or time.monotonic() >= give_up:
+                if is_last or "too many" not in error.message:
                     raise
-            time.sleep(0.05)
+        return conn
 
     def _open(self) -> None:
         self.conn = self._connect()
@@ -193,9 +196,9 @@ class MigrationSession:
                 self._stamp = results.fetchone()
                 return
 
-    def guard_transaction(self, first: str = "") -> None:
-        """`first` is SQL that shares the round trip."""
-        self.conn.execute(f"{first}; {self._guard}")
+    def clean_up(self) -> None:
+        """Inside a file's transaction: undo what the file has done to the session, and limit lock waits again."""
+        self.conn.execute(f"{_CLEAN_SESSION}; {self._guard}")
 
     def require_own_backend(self, need: str) -> None:
         if not self._has_own_backend and not self.limits.assume_session:
@@ -344,20 +347,18 @@ class MigrationSession:
 
     def _turns(self) -> Iterator[None]:
         """Poll: a runner that queued for the lock would hold a snapshot, which an index build then waits for."""
-        give_up, pause = time.monotonic() + self.limits.deadline, 0.02
-        while True:
+        quiet_until = time.monotonic() + 0.2
+        for is_last in looks(self.limits.deadline, 0.5):
             yield
             holders = advisory_holders(self.conn, RUNNER_LOCK)
             holder = f"another runner{f', {holders[0]}' if holders else ''}"
-            if time.monotonic() >= give_up:
+            if is_last:
                 raise LockDeadlineError(
                     f"Gave up after {format_duration(self.limits.deadline)}, waiting for {holder}.",
                     "Run this again when that one has finished, or allow longer with --deadline.",
                 )
-            if pause > 0.2:
+            if time.monotonic() > quiet_until:
                 self._watcher.tell(f"Waiting for {holder}", about=holders and holders[0].pid)
-            time.sleep(random.uniform(pause / 2, pause))
-            pause = min(pause * 2, 0.5)
 
     @contextlib.contextmanager
     def _unhurried(self) -> Iterator[None]:

@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 import psycopg
 from msgspec.structs import replace
@@ -23,20 +24,13 @@ from drydock.wording import count
 REFUSED_IN_A_TRANSACTION = ("25001", "2D000")
 
 
+@dataclass
 class Stepwise:
-    """`store` writes the progress to the ledger, or with None, that the file is finished."""
-
-    def __init__(
-        self,
-        session: MigrationSession,
-        script: ParsedFile,
-        progress: Progress | None,
-        store: Callable[[Progress | None], None],
-    ) -> None:
-        self.session = session
-        self.script = script
-        self.progress = progress or Progress()
-        self._store = store
+    session: MigrationSession
+    script: ParsedFile
+    progress: Progress
+    store: Callable[[Progress | None], None]
+    """Writes the progress to the ledger, or with None, that the file is finished."""
 
     def run(self, in_doubt: str | None = None) -> None:
         """`in_doubt` is the operator's word, retry or done, on a statement whose fate the database cannot tell."""
@@ -199,7 +193,7 @@ class Stepwise:
     def _write(self, progress: Progress | None) -> None:
         self.session.use_own_settings()
         self.session.confirm_session_lock()
-        self._store(progress)
+        self.store(progress)
 
     def _in_transaction(self, work: Callable[[], None], opening: str = "begin read write") -> None:
         def attempt() -> None:
@@ -211,7 +205,6 @@ class Stepwise:
 
 def _opening(step: Step) -> str:
     """The file's own isolation level. The transaction has to stay writable, for the journal."""
-    modes = (
-        [step.opening, *(each for each in step.statements if each.matches("set transaction"))] if step.opening else []
-    )
-    return "; ".join([*(each.sql for each in modes), "set transaction read write"]) if modes else "begin read write"
+    if not step.opening:
+        return "begin read write"
+    return "; ".join([step.opening.sql, *(each.sql for each in step.modes), "set transaction read write"])

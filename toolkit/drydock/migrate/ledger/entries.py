@@ -83,11 +83,11 @@ class Ledger:
             " from drydock_ops.migrations where series = %s order by position",
             [self.series],
         )
-        entries = [
-            Entry(parse_version(v), file, checksum, state, _progress(progress), by, datetime.fromisoformat(at))
-            for v, file, checksum, state, progress, by, at in rows
-        ]
-        return {entry.version: entry for entry in entries}
+        entries = {}
+        for written, file, checksum, state, stored, by, at in rows:
+            version, progress = parse_version(written), msgspec.convert(stored, Progress | None)
+            entries[version] = Entry(version, file, checksum, state, progress, by, datetime.fromisoformat(at))
+        return entries
 
     def stamp_query(self) -> str:
         """Its answer changes whenever `entries` would, and costs far less."""
@@ -201,7 +201,3 @@ class Ledger:
 
     def _key(self, version: Version) -> list[str]:
         return [self.series, format_version(version)]
-
-
-def _progress(stored: object) -> Progress | None:
-    return None if stored is None else msgspec.convert(stored, Progress)

@@ -11,7 +11,7 @@ import msgspec
 
 from drydock.db.errors import InvalidInputError, InvalidLimitError
 from drydock.migrate.reading.changelog import changelog_objection
-from drydock.migrate.reading.flyway_settings import OtherPrefix, other_prefix
+from drydock.migrate.reading.flyway_settings import other_prefix
 from drydock.migrate.reading.halves import Half, halves, refuse_stray_marker, skipped_statements
 from drydock.migrate.reading.layouts import Layout, Role, find, find_all, line_of
 from drydock.migrate.reading.placeholders import Filler, Values
@@ -115,20 +115,13 @@ def read_folder(folder: Path) -> list[Migration]:
 def open_folder(folder: Path, values: Values | None = None) -> Folder:
     if not folder.is_dir():
         raise InvalidInputError(f"{folder} is not a folder.", "Give the folder that holds the .sql files.")
-    files = [path.relative_to(folder).as_posix() for path in _files(folder)]
-    texts = {file: read_source(folder / file, file).text for file in files if is_sql(file)}
-    layout = choose_layout(files, texts)
-    journal = _read_journal(folder, layout.journal) if layout.journal else None
-    places = place_files(layout, files, None if journal is None else list(journal))
-    objection = changelog_objection(folder, files, [place.file for place in places if place.role is Role.UP])
-    by_lower_case, prefix = {file.lower(): file for file in files}, other_prefix(folder) if layout is FLYWAY else None
-    reader = _Reader(folder, layout, texts, values, places, journal or {}, by_lower_case, objection, prefix)
-    migrations = [reader.migration(place) for place in places if place.role is not Role.IGNORED]
+    reader = _Reader(folder, values)
+    migrations = [reader.migration(place) for place in reader.places if place.role is not Role.IGNORED]
     return Folder(
-        layout,
+        reader.layout,
         [each for each in migrations if each.version],
         [each for each in migrations if not each.version],
-        [place.file for place in places if place.role is Role.IGNORED],
+        [place.file for place in reader.places if place.role is Role.IGNORED],
     )
 
 
@@ -154,18 +147,18 @@ def read_source(path: Path, file: str) -> Source:
     return Source(file, text)
 
 
-@dataclass
 class _Reader:
-    folder: Path
-    layout: Layout
-    texts: dict[str, str]
-    values: Values | None
-    places: list[Place]
-    journal: dict[str, str]
-    by_lower_case: dict[str, str]
-    objection: InvalidInputError | None
-    """To running any of the files."""
-    prefix: OtherPrefix | None
+    def __init__(self, folder: Path, values: Values | None) -> None:
+        self.folder, self.values = folder, values
+        files = [path.relative_to(folder).as_posix() for path in _files(folder)]
+        self.by_lower_case = {file.lower(): file for file in files}
+        self.texts = {file: read_source(folder / file, file).text for file in files if is_sql(file)}
+        self.layout = layout = choose_layout(files, self.texts)
+        self.journal = _read_journal(folder, layout.journal) if layout.journal else {}
+        self.places = place_files(layout, files, list(self.journal) if layout.journal else None)
+        self.objection = changelog_objection(folder, files, [each.file for each in self.places if each.role is Role.UP])
+        """To running any of the files."""
+        self.prefix = other_prefix(folder) if layout is FLYWAY else None
 
     def migration(self, place: Place) -> Migration:
         up, down = halves(place.file, self.texts[place.file])

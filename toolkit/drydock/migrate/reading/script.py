@@ -42,11 +42,13 @@ class Step:
         return self.opening is None and self.first.matches(_NEVER_IN_A_TRANSACTION)
 
     @property
+    def modes(self) -> list[Statement]:
+        """The SET TRANSACTION statements that go with its BEGIN."""
+        return [each for each in self.statements if each.matches("set transaction")] if self.opening else []
+
+    @property
     def sets_transaction_mode(self) -> bool:
-        if not self.opening:
-            return False
-        has_modes = not self.opening.matches(f"{_BEGIN}$")
-        return has_modes or any(each.matches("set transaction") for each in self.statements)
+        return self.opening is not None and (not self.opening.matches(f"{_BEGIN}$") or bool(self.modes))
 
     @property
     def relies_on_its_commit(self) -> bool:
@@ -106,9 +108,7 @@ def chain(digest: str, steps: Iterable[Step]) -> str:
 
 
 def read_script(file: str, text: str, declines_transaction: bool = False, fill: Fill | None = None) -> ParsedFile:
-    reader = _Reader(
-        ParsedFile(file, declines_transaction=declines_transaction), fill or (lambda statement: [statement])
-    )
+    reader = _Reader(ParsedFile(file, declines_transaction=declines_transaction), fill or (lambda each: [each]))
     for piece in split(file, text):
         if isinstance(piece, Statement):
             for statement in reader.fill(piece):

@@ -22,6 +22,12 @@ _VERSIONS = "select version::text, 'applied' from {}"
 _BY_HAND = "Drydock would run it everywhere. Take it out of the folder, or put the condition in a DO block."
 _MISSPELT = "It is no marker of that tool's. If a down half starts there, correct it; if not, reword it."
 
+
+def _up_and_down(prefix: str, blank: str, skips_what_is_above: bool = False) -> Markers:
+    """Comments in which the word up or down follows the tool's prefix."""
+    return Markers(rf"{_COMMENT}{prefix}up\b.*", rf"{_COMMENT}{prefix}down\b.*", blank, skips_what_is_above)
+
+
 _DRIZZLE_HISTORY = HistoryTable(
     "drizzle.__drizzle_migrations",
     "id hash created_at",
@@ -112,11 +118,7 @@ LAYOUTS = (
     Layout(
         "dbmate",
         _NUMBERED,
-        markers=Markers(
-            rf"{_COMMENT}migrate:[ \t]*up\b.*",
-            rf"{_COMMENT}migrate:[ \t]*down\b.*",
-            "-- migrate:up\n\n\n-- migrate:down\n\n",
-        ),
+        markers=_up_and_down(r"migrate:[ \t]*", "-- migrate:up\n\n\n-- migrate:down\n\n"),
         no_transaction=rf"{_COMMENT}migrate:.*transaction:false",
         refusals=(Refusal(rf"{_COMMENT}migrate:(?!(up|down)\b)\w.*", _MISSPELT),),
         histories={
@@ -126,11 +128,7 @@ LAYOUTS = (
     Layout(
         "goose",
         _NUMBERED,
-        markers=Markers(
-            rf"{_COMMENT}\+goose[ \t]+up\b.*",
-            rf"{_COMMENT}\+goose[ \t]+down\b.*",
-            "-- +goose Up\n\n\n-- +goose Down\n\n",
-        ),
+        markers=_up_and_down(r"\+goose[ \t]+", "-- +goose Up\n\n\n-- +goose Down\n\n"),
         sign_line=rf"{_COMMENT}\+goose[ \t]",
         no_transaction=rf"{_COMMENT}\+goose[ \t]+no transaction",
         refusals=(
@@ -156,12 +154,7 @@ LAYOUTS = (
     Layout(
         "sql-migrate",
         _NUMBERED,
-        markers=Markers(
-            rf"{_COMMENT}\+migrate[ \t]+up\b.*",
-            rf"{_COMMENT}\+migrate[ \t]+down\b.*",
-            "-- +migrate Up\n\n\n-- +migrate Down\n\n",
-            skips_what_is_above=True,
-        ),
+        markers=_up_and_down(r"\+migrate[ \t]+", "-- +migrate Up\n\n\n-- +migrate Down\n\n", skips_what_is_above=True),
         no_transaction=rf"{_COMMENT}\+migrate.*notransaction",
         refusals=(Refusal(rf"{_COMMENT}\+migrate[ \t]+(?!(up|down|statement(begin|end))\b)\S.*", _MISSPELT),),
         shares_versions=True,
