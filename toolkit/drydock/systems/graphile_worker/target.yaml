@@ -1,0 +1,4 @@
+name: graphile-worker
+table: _private_jobs
+claim: 'false'
+running: 'false'

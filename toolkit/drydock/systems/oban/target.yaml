@@ -1,0 +1,4 @@
+name: oban
+table: oban_jobs
+claim: 'false'
+running: 'false'

@@ -1,0 +1,8 @@
+"""pg-boss, behind a gate."""
+
+from pathlib import Path
+
+from drydock.gate.target import GatedTarget
+
+
+class PgBossTarget(GatedTarget, described_in=Path(__file__).with_name("target.yaml")): ...

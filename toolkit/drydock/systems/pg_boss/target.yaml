@@ -1,0 +1,4 @@
+name: pg-boss
+table: job
+claim: 'false'
+running: 'false'

@@ -1,0 +1,4 @@
+name: pgqueuer
+table: pgqueuer
+claim: 'false'
+running: 'false'
