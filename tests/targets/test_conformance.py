@@ -14,10 +14,10 @@ from drydock.checks.verify import verify
 from drydock.db.connect import connect
 from drydock.db.errors import InvalidInputError
 from drydock.engine.journal.session import Session
-from drydock.systems.native.rig import NativeRig
-from drydock.systems.pgflow.sample.rig import PgflowRig
 from tests.support.pgflow import migration_files
 from tests.support.runs import Watcher, write_runbook
+from tests.targets.native_rig import NativeRig
+from tests.targets.pgflow.rig import PgflowRig
 
 MANUAL = (Path(__file__).parents[2] / "runbooks/manual/targets.md").read_text()
 
