@@ -34,7 +34,15 @@ nav:
   - Platforms:
       - manual/platforms*
       - manual/connections*
+  - Other queues:
+      - manual/other-queues*
+      - manual/procrastinate*
+      - manual/pgqueuer*
+      - manual/oban*
+      - manual/pg-boss*
+      - manual/graphile-worker*
       - manual/pgflow*
+      - manual/own-queue*
       - manual/targets*
   - Migrations:
       - manual/migrations.md
