@@ -57,7 +57,8 @@ def pause(
         if not new:
             _require_known(session, name, " To pause it before its first job, add --new.")
         change = change_setting(session, Setting("paused", to_name(name)), True, reason or "")
-    undo = f"drydock queue resume {shlex.quote(name)}"
+    option = "" if session.target.name == DEFAULT_TARGET else f" --target {session.target.name}"
+    undo = f"drydock queue resume {shlex.quote(name)}{option}"
     report_change(common, change, f"Running jobs finish. It stays so until you run: {undo}")
 
 
