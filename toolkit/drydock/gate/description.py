@@ -64,7 +64,7 @@ def load_description(path: Path) -> Description:
 
 def read_description(text: str, file: str) -> Description:
     problems: list[Problem] = []
-    top = parse_document(text, file, problems)
+    top = _lowered(parse_document(text, file, problems), problems)
     top["name"] = name = str(top.get("name") or Path(file).stem).lower()
     if not _NAME.fullmatch(name) or name in _TAKEN:
         remedy = "Give name: up to 40 letters, digits, _ and -, starting with a letter."
@@ -73,9 +73,24 @@ def read_description(text: str, file: str) -> Description:
     for key, needs in {"retry": ("dead", "failed_at"), "requeue": ("claimed_at",)}.items():
         for other in (other for other in needs if key in values and other not in values):
             problems.append(top.place_of(key).problem(f"{key} needs {other}.", f"Add {other}: to the file."))
+    for key in ("retry", "requeue"):
+        if key in values and not re.search(r"\{job\}|\$1\b", values[key]):
+            problems.append(top.place_of(key).problem(f"{key} would change every job.", "Name the job's id as {job}."))
+    if set(re.findall(r"\b(old|new)\b", values.get("claim", "").lower())) == {"new"}:
+        remedy = "Make it compare old with new, as in: old.state = 'ready' and new.state = 'running'"
+        problems.append(top.place_of("claim").problem("claim would also match a running job's updates.", remedy))
     if problems:
         raise RunbookError(problems)
     return Description(**values, text=text)
+
+
+def _lowered(block: Block, problems: list[Problem]) -> Block:
+    lowered = Block(block.place)
+    for key, node in block.items():
+        if key.lower() in lowered:
+            problems.append(block.place_of(key).problem(f"The key {key.lower()} is given twice.", "Keep one."))
+        lowered[key.lower()], lowered.key_places[key.lower()] = node, block.place_of(key)
+    return lowered
 
 
 def _values(block: Block, kind: type[Claim], problems: list[Problem]) -> dict[str, Any]:
@@ -103,7 +118,7 @@ def _value(key: str, node: Node, problems: list[Problem]) -> object:
     if key == "columns":
         return tuple(items) if all(isinstance(item, str) for item in items) else None
     if key == "also":
-        found = [_values(item, Claim, problems) for item in items if isinstance(item, Block)]
+        found = [_values(_lowered(item, problems), Claim, problems) for item in items if isinstance(item, Block)]
         return None if len(found) < len(items) else () if problems else tuple(Claim(**each) for each in found)
     if key == "claims_span_queues":
         return {"true": True, "false": False}.get(str(node).lower())

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import psycopg
 
@@ -29,6 +30,11 @@ _QUALIFIED = f"""
     from pg_catalog.pg_class join pg_catalog.pg_namespace on pg_namespace.oid = relnamespace
     where pg_class.oid in ({_PARTS}) order by 1
 """
+_OUT_OF_SIGHT = """
+    select row_security_active(%(table)s), (
+        select min(relname::text) from pg_catalog.pg_inherits join pg_catalog.pg_class on pg_class.oid = inhrelid
+        where inhparent = %(table)s::regclass and not relispartition)
+"""
 _NOTE_POLLS = """
 create or replace trigger <<gate>>_polls before update on <<table>> for each statement when (
     current_setting('<<gate>>.polled', true) is distinct from
@@ -37,7 +43,9 @@ create or replace trigger <<gate>>_polls before update on <<table>> for each sta
 """
 _RECORD = """
 insert into <<gate>>.installation (name, description, queue_schema, tables, digest, checksum)
-values (<<row>>, <<gate>>.checksum())
+select * from (values (<<row>>, <<gate>>.checksum())) as wanted
+-- Writing the row again would make the gate skip a claim whose snapshot is older.
+except select name, description, queue_schema, tables, digest, checksum from <<gate>>.installation
 on conflict (only_row) do update set (name, description, queue_schema, tables, digest, checksum) = (
     excluded.name, excluded.description, excluded.queue_schema, excluded.tables, excluded.digest, excluded.checksum);
 """
@@ -107,6 +115,7 @@ def locate(conn: Connection, description: Description, schema: str | None) -> Lo
 
 def check_shape(conn: Connection, description: Description, location: Location) -> str:
     """Tries each piece of SQL on the tables as they are, and reads no row. Returns the type of a job's id."""
+    _require_in_sight(conn, location.table(description))
     values, trials = asdict(description), {}
     for claim in (description, *description.also):
         table = location.table(claim)
@@ -123,24 +132,60 @@ def check_shape(conn: Connection, description: Description, location: Location) 
         (key, description): f"select ({values[key]}\n){cast} from {{table}} as job" for key, cast in casts.items()
     }
     for (key, claim), trial in trials.items():
-        try:
-            with conn.transaction(force_rollback=True):
-                # The trigger runs with its owner's rights, and so finds no table by its bare name.
-                in_trigger = key in ("claim", "queue", "worker")
-                conn.execute(
-                    "select set_config('search_path', %s, true)", ["" if in_trigger else location.quoted_schema]
-                )
-                cursor = conn.execute(f"{location.filled(trial, claim)} limit 0".encode(), prepare=False)
-        except psycopg.Error as error:
-            if is_connection_loss(error):
-                raise
-            raise IncompatibleSchemaError(
-                f"The {key} of target {description.name} does not fit {location.table(claim)}: "
-                f"{error.diag.message_primary}.",
-                "Nothing was changed. Correct that key in the target's file, or connect as the table's owner.",
-            ) from None
+        # The trigger runs with its owner's rights, and so finds no table by its bare name.
+        in_trigger = key in ("claim", "queue", "worker")
+        cursor = _try(conn, description, location, key, f"{trial} limit 0", claim, in_trigger=in_trigger)
     assert cursor.description
-    return str(conn.execute("select format_type(%s, null)", [cursor.description[0].type_code]).fetchall()[0][0])
+    return str(conn.execute("select format_type(%s, -1)", [cursor.description[0].type_code]).fetchall()[0][0])
+
+
+def _check_statements(conn: Connection, description: Description, location: Location, id_type: str) -> None:
+    """So that a slip does not wait for an incident. Only one plain statement can be tried without running it."""
+    _try(conn, description, location, "poll", f"select '' ~* {literal(description.poll)}")
+    for key in ("queues", "retry", "requeue", "wake"):
+        text = re.sub(r"\{job\}|\$1\b", lambda _: f"(null::{id_type})", asdict(description)[key])
+        if re.match(r"(?i)(select|with|update|insert|delete)\b", text) and not re.search(r";|\{gate\}", text):
+            _try(conn, description, location, key, f"prepare drydock_trial as {text}\n; deallocate drydock_trial")
+
+
+def _try(
+    conn: Connection,
+    description: Description,
+    location: Location,
+    key: str,
+    trial: str,
+    claim: Claim | None = None,
+    *,
+    in_trigger: bool = False,
+) -> psycopg.Cursor[Any]:
+    claim = claim or description
+    try:
+        with conn.transaction(force_rollback=True):
+            conn.execute("select set_config('search_path', %s, true)", ["" if in_trigger else location.quoted_schema])
+            cursor = conn.execute(location.filled(trial, claim).encode(), prepare=False)
+    except psycopg.Error as error:
+        if is_connection_loss(error):
+            raise
+        raise IncompatibleSchemaError(
+            f"The {key} of target {description.name} does not fit {location.table(claim)}: "
+            f"{error.diag.message_primary}.",
+            "Nothing was changed. Correct that key in the target's file, or connect as the table's owner.",
+        ) from None
+    return cursor
+
+
+def _require_in_sight(conn: Connection, table: str) -> None:
+    [(is_filtered, heir)] = conn.execute(_OUT_OF_SIGHT, {"table": table})
+    if is_filtered:
+        raise IncompatibleSchemaError(
+            f"Row-level security on {table} may hide running jobs from this role, so a drain could not be trusted.",
+            "Nothing was changed. Connect as a role that it does not apply to, such as one with BYPASSRLS.",
+        )
+    if heir:
+        raise IncompatibleSchemaError(
+            f"The table {heir} inherits from {table}, and a claim of its rows would get past the gate.",
+            "Nothing was changed. The gate fits a plain table, or one declared with PARTITION BY.",
+        )
 
 
 def digest(description: Description) -> str:
@@ -152,6 +197,7 @@ def digest(description: Description) -> str:
 
 def gate_sql(conn: Connection, description: Description, location: Location, install: str, *, is_new: bool) -> str:
     id_type, claims = check_shape(conn, description, location), (description, *description.also)
+    _check_statements(conn, description, location, id_type)
     pieces = {
         key: location.filled(value, description).replace("{gate}", description.gate)
         for key, value in asdict(description).items()
@@ -196,9 +242,8 @@ def _template(name: str) -> str:
 
 def _split(table: str) -> tuple[str | None, str]:
     """Its schema, if it names one, and its name. As in SQL, letter case counts only inside quotes."""
-    *schema, name = (
-        quoted or bare.lower() for quoted, bare in re.findall(r'"([^"]+)"|([^."]+)', table) or [("", table)]
-    )
+    parts = re.findall(r'"((?:[^"]|"")+)"|([^."]+)', table) or [("", table)]
+    *schema, name = (quoted.replace('""', '"') or bare.lower() for quoted, bare in parts)
     return schema[0] if schema else None, name
 
 

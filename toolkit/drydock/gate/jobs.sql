@@ -2,7 +2,7 @@
 
 create or replace function <<gate>>.running_jobs()
 returns table (id <<id_type>>, kind text, queue text, worker text, claimed_at timestamptz, is_abandoned boolean)
-language sql stable rows 10 set jit = off set search_path = <<path>> as $body$
+language sql stable rows 10 set jit = off set row_security = off set search_path = <<path>> as $body$
     select (<<id>>), (<<kind>>)::text, (<<queue>>)::text, (<<worker>>)::text, (<<claimed_at>>)::timestamptz, (<<abandoned>>) is true
     from <<table>> as job where (<<running>>)
 $body$;
@@ -59,7 +59,7 @@ exception when unique_violation then
     return false;
 end $body$;
 
--- A job has the label of its worker, if that worker has only ever had one.
+-- A job has the label of its worker, if that worker has had only one, and had it when the job was claimed.
 create or replace view <<gate>>.running as
 select id, kind, queue, coalesce(job.worker, 'unknown') as worker, claimed_at, is_abandoned, function_name, version,
     is_abandoned or not coalesce(is_connected, exists (select from <<gate>>.labels where present)) as is_silent
@@ -67,7 +67,7 @@ from <<gate>>.running_jobs() as job left join (
     select worker, min(function_name) as function_name, min(version) as version, min(first_at) as first_at,
         bool_or(is_connected) as is_connected
     from <<gate>>.sessions where worker <> '' group by worker having count(distinct (function_name, version)) = 1
-) as holder on holder.worker = job.worker and (claimed_at < first_at - interval '1 minute') is not true;
+) as holder on holder.worker = job.worker and claimed_at >= first_at - interval '1 minute';
 
 create or replace view <<gate>>.workers as
 with running as materialized (select function_name, version from <<gate>>.running)
@@ -101,7 +101,8 @@ language sql stable rows 10 set jit = off as $body$
             when job.function_name is not null then job.function_name = stopped.function_name and (is_whole or exists (
                 select from <<gate>>.versions where (function_name, version) = (job.function_name, job.version) and retired))
             -- Whoever claimed it after the fence was not behind the fence.
-            else since is not null and (claimed_at > since and exists (select from <<gate>>.labels where state = 'active')) is not true
+            else since is not null and (claimed_at > since and exists (
+                select from <<gate>>.labels where state = 'active' and heartbeat_at > since - interval '2 seconds')) is not true
         end)
     union all
     -- The queue gave up waiting for these, which does not stop their handlers.

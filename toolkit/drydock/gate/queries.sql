@@ -60,12 +60,15 @@ select from {strays}
 -- invalid: No worker can report the label {label}. It has at most 63 letters, digits and _ . : @ / + -.
 -- missing: The workers of {label} carry version labels, so old code could only be kept out by its label. Add: -p version=VERSION
 -- strays: Workers without a label are claiming, and this run does not stop them. Stop them with: drydock function disable default --target <<name>>
+-- elsewhere: No worker belongs to the function default, so this run would stop none. Their application_name reads as FUNCTION@VERSION: {label}. Name that function.
 -- remedy: Nothing was changed. <<labels>>
 select 'invalid' as finding, name || '@' || :version as label from unnest(:function[]) as name
 where :version !~ '^[A-Za-z0-9][A-Za-z0-9_.:@/+-]*$' or length(name || '@' || :version) > 63
 union all select 'missing', function_name from <<gate>>.versions
 where :version::text is null and function_name = any(:function[]) and (version = 'unlabelled') = retired
 union all select 'strays', null from {strays}
+union all select 'elsewhere', string_agg(function_name || '@' || version, ', ') from <<gate>>.labels
+where present and :function[] = array['default'] and 'default' not in (select function_name from <<gate>>.seen) having count(*) > 0
 
 -- name: label_has_run
 -- if: keep
@@ -73,10 +76,12 @@ union all select 'strays', null from {strays}
 -- name: another_label_may_claim
 -- if: keep
 
--- With no label to keep, the new workers have none either.
+-- With no label to keep, the new workers have none either. An idle worker without one may never have been seen.
 -- name: versions_to_change
 select function_name as name, version, not retired as value from <<gate>>.versions
 where function_name = any(:function) and retired = (version = :keep)
+union select 'default', 'unlabelled', true where 'default' = any(:function) and :keep <> 'unlabelled'
+    and ('default', 'unlabelled') not in (select function_name, version from <<gate>>.versions)
 
 -- name: workers_come_back
 -- about: Functions whose workers nothing would restart
@@ -118,6 +123,14 @@ from {expected} left join (
     select * from <<gate>>.labels where present and state <> 'retired' and version = coalesce(:version, version)
 ) as label using (function_name)
 group by function_name order by function_name
+
+-- Without a label, only the age of its connection tells an old worker from a new one.
+-- name: started_after_deploy
+-- if: deploy_ended
+-- unknown: A connection that asked for jobs before the deploy is still open (pid {pids}), so a worker may run old code: stop it. Behind a pooler, that cannot be told.
+select 'unknown' as verdict, array_agg(distinct pid::text) as pids, array_agg(distinct 'of-connection-' || pid) as doubts
+from <<gate>>.sessions join {expected} using (function_name) join <<gate>>.versions using (function_name, version)
+where version = 'unlabelled' and not retired and is_connected and first_at < :drain_ended having count(*) > 0
 
 -- name: trial
 select case when is_steady then 'pass' else 'unknown' end as verdict, format(case when is_steady

@@ -10,7 +10,7 @@ create table if not exists <<gate>>.installation (
     tables text[] not null,
     digest text not null,
     checksum text,
-    writes bigint not null default 0
+    fences bigint not null default 0
 );
 
 create table if not exists <<gate>>.settings (
@@ -25,17 +25,19 @@ create table if not exists <<gate>>.settings (
     primary key (field, name, version)
 );
 
--- Sessions that have asked for jobs. It has no key, so that noting one never waits for another.
+-- Sessions that have asked for jobs. Each writes only its own rows: one for its polls, and one for each worker.
 create table if not exists <<gate>>.seen (
     pid integer not null,
     application_name text not null,
     function_name text not null,
     version text not null,
-    worker text,
+    worker text not null,
     queues text[] not null,
     first_at timestamptz not null,
-    seen_at timestamptz not null
+    seen_at timestamptz not null,
+    primary key (pid, application_name, worker)
 );
+create index if not exists seen_first_at on <<gate>>.seen (first_at);
 
 -- A pooler may add " - HOST" to the name.
 create or replace function <<gate>>.label() returns text[] language sql stable as $body$
@@ -46,8 +48,6 @@ $body$;
 -- At most once a second for each session and worker.
 create or replace function <<gate>>.note(claimant text, queue text) returns void language plpgsql as $body$
 declare
-    label text[];
-    is_serializable boolean := current_setting('transaction_isolation') = 'serializable';
     second text := current_setting('application_name') || date_trunc('second', statement_timestamp());
     noted text := coalesce(current_setting('<<gate>>.claimants', true), '');
 begin
@@ -56,38 +56,49 @@ begin
     end if;
     perform set_config('<<gate>>.polled', second, false), set_config('<<gate>>.claimants',
         concat(case when starts_with(noted, second) then noted else second end, '|', claimant, '|'), false);
-    label := <<gate>>.label();
-    begin
-        -- A serializable transaction that read this table could be made to fail by another, so it only adds to it.
-        if not is_serializable then
-            update <<gate>>.seen set seen_at = clock_timestamp(), worker = coalesce(claimant, worker),
-                queues = case when queue is null or queue = any(queues) then queues else queues || queue end
-            where ctid = (
-                select ctid from <<gate>>.seen
-                where (pid, function_name, version) = (pg_backend_pid(), label[1], label[2])
-                    and coalesce(worker = claimant, true) and seen_at > now() - interval '30 minutes'
-                order by worker = claimant desc nulls last, seen_at desc limit 1 for update skip locked);
-            if found then
-                return;
-            end if;
-            perform <<gate>>.forget_old_sessions();
-        end if;
-        insert into <<gate>>.seen values (pg_backend_pid(), current_setting('application_name'), label[1], label[2],
-            claimant, array_remove(array[queue], null), clock_timestamp(), clock_timestamp());
-    exception when others then
-        -- A claim never fails for this. A job whose worker is not known counts in every drain.
-        null;
-    end;
+    perform <<gate>>.record_session(coalesce(claimant, ''), queue);
+end $body$;
+
+-- Neither waiting nor failing here may hold up a claim. A job whose worker is not known counts in every drain.
+create or replace function <<gate>>.record_session(claimant text, queue text) returns void
+language plpgsql set lock_timeout = '10ms' as $body$
+declare
+    is_new boolean;
+begin
+    insert into <<gate>>.seen
+    select pg_backend_pid(), current_setting('application_name'), label[1], label[2], claimant,
+        array_remove(array[queue], null), at, at
+    from <<gate>>.label() as label, clock_timestamp() as at
+    on conflict (pid, application_name, worker) do update set seen_at = excluded.seen_at,
+        queues = case when seen.queues @> excluded.queues then seen.queues else excluded.queues || seen.queues[:99] end
+    returning first_at = seen_at into is_new;
+    -- The minute's first new row clears up. A serializable transaction that read the table could be failed by another.
+    if is_new and current_setting('transaction_isolation') <> 'serializable' then
+        perform <<gate>>.forget_old_sessions() where not exists (
+            select from <<gate>>.seen where first_at >= date_trunc('minute', statement_timestamp()) offset 1);
+    end if;
+exception when others then
+    null;
 end $body$;
 
 -- The last row of each label stays, so that a later rollout retires it.
-create or replace function <<gate>>.forget_old_sessions() returns void language sql as $body$
-    delete from <<gate>>.seen where ctid = any(array(
-        select ctid from <<gate>>.seen
-        where seen_at < now() - interval '1 hour' and (function_name, version, seen_at) not in (
-            select function_name, version, max(seen_at) from <<gate>>.seen group by 1, 2)
-        for update skip locked))
-$body$;
+create or replace function <<gate>>.forget_old_sessions() returns void language plpgsql as $body$
+begin
+    with old as (
+        select ctid as place, (function_name, version, seen_at) in (
+            select function_name, version, max(seen_at) from <<gate>>.seen group by 1, 2) as is_last
+        from <<gate>>.seen where seen_at < greatest(now() - interval '1 hour', (
+            select least(seen_at, now() - interval '2 minutes') from <<gate>>.seen order by seen_at desc offset 4999 limit 1))
+        for update skip locked
+    ), forgotten as (
+        delete from <<gate>>.seen where ctid = any(array(select place from old where not is_last))
+    )
+    -- Its worker's id may have been used since, in a row that is gone.
+    update <<gate>>.seen set worker = 'forgotten ' || seen_at
+    where ctid = any(array(select place from old where is_last)) and not starts_with(worker, 'forgotten ');
+exception when serialization_failure or lock_not_available or unique_violation then
+    null;
+end $body$;
 
 create or replace function <<gate>>.may_claim(queue text, claimant text) returns boolean
 language plpgsql set lock_timeout = 0 as $body$
@@ -100,8 +111,12 @@ begin
     if current_setting('transaction_isolation') <> 'read committed' then
         begin
             perform from <<gate>>.installation for share;
+            -- A snapshot from before the gate shows no setting. A dump of the schema alone also leaves no row.
+            if not found and not exists (select from pg_catalog.pg_namespace where nspname = '<<gate>>') then
+                return false;
+            end if;
         exception when serialization_failure then
-            -- A setting has changed since this snapshot was taken. The worker asks again, with a new one.
+            -- A fence has gone up since this snapshot was taken. The worker asks again, with a new one.
             return false;
         end;
     end if;
@@ -130,12 +145,39 @@ begin
     execute <<wake_literal>>;
 end $body$;
 
+-- Waits for the claims under way, and holds up new ones until the transaction ends. So neither may last.
+create or replace function <<gate>>.hold_claims() returns void language plpgsql as $body$
+declare
+    patience text := coalesce(nullif(current_setting('lock_timeout'), '0'), '5s');
+    began timestamptz := clock_timestamp();
+begin
+    perform set_config('lock_timeout', patience, true), set_config('idle_in_transaction_session_timeout',
+        coalesce(nullif(current_setting('idle_in_transaction_session_timeout'), '0'), '20s'), true);
+    perform pg_advisory_xact_lock(1146373972, hashtext('<<gate>>'));
+    -- A claim whose snapshot is older than this learns of it when it locks the row.
+    update <<gate>>.installation set fences = fences + 1;
+exception when lock_not_available then
+    raise exception 'A claim has not committed within %, so nothing was changed and claims go on', patience
+        using errcode = 'object_in_use', hint = 'A worker is frozen, or runs a job inside its claim. Let it end, or end it, and try again.' || coalesce((
+            select string_agg(format(e'\nselect pg_terminate_backend(%s);  -- %s', pid, application_name), '')
+            from pg_catalog.pg_locks join pg_catalog.pg_stat_activity using (pid)
+            where (locktype, classid, objid) = ('advisory', 1146373972, hashtext('<<gate>>')::oid)
+                and granted and datname = current_database() and (xact_start > began) is not true), '');
+end $body$;
+
 create or replace function <<gate>>.stamp() returns trigger language plpgsql as $body$
 begin
     if tg_op = 'INSERT' and new.value = (new.field = 'enabled') then
         return new;
     end if;
-    perform pg_advisory_xact_lock(1146373972, hashtext('<<gate>>'));
+    -- These come before the lock, under which nothing may wait for a worker. A notification is sent at the commit.
+    perform <<gate>>.forget_old_sessions();
+    begin
+        perform <<gate>>.wake();
+    exception when others then
+        raise warning 'The workers could not be woken, and go on at their next poll: %', sqlerrm;
+    end;
+    perform <<gate>>.hold_claims() where new.value = (new.field <> 'enabled');
     -- Whoever raised a fence acts on it next, so a crash must not take it down again.
     perform set_config('synchronous_commit', 'on', true) where current_setting('synchronous_commit') = 'off';
     -- set() passes revision -1 to vouch for changed_by and reason. Any other write keeps only what it changed itself.
@@ -145,12 +187,7 @@ begin
     end if;
     new.changed_by := coalesce(new.changed_by, session_user);
     new.changed_at := clock_timestamp();
-    update <<gate>>.installation set writes = writes + 1 returning writes into new.revision;
-    begin
-        perform <<gate>>.wake();
-    exception when others then
-        raise warning 'The workers could not be woken, and go on at their next poll: %', sqlerrm;
-    end;
+    new.revision := coalesce(old.revision, 0) + 1;
     return new;
 end $body$;
 

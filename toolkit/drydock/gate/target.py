@@ -58,18 +58,15 @@ class GatedTarget(SqlTarget):
     @staticmethod
     def of_file(path: Path) -> "type[GatedTarget]":
         described = load_description(path)
-        if described.name in entry_points(group="drydock.targets").names:
-            raise InvalidInputError(
-                f"{path} has the name of the target {described.name}.", "Give it a name of its own."
-            )
+        if taken := _registered().get(described.gate):
+            raise InvalidInputError(f"{path} has the name of the target {taken}.", "Give it a name of its own.")
         return _target_of(described, str(path))
 
     @staticmethod
     def installed_in(conn: Connection) -> "list[type[GatedTarget]]":
         """Those that came from files. The database keeps each one's, so that a run can go on from any machine."""
-        registered = {f"drydock_{name.replace('-', '_')}" for name in entry_points(group="drydock.targets").names}
         query = sql.SQL("select name, description from {}.installation")
-        gates = [gate for (gate,) in conn.execute(_GATES) if gate not in registered]
+        gates = [gate for (gate,) in conn.execute(_GATES) if gate not in _registered()]
         rows = (row for gate in gates for row in conn.execute(query.format(sql.Identifier(gate))))
         return [_target_of(read_description(text, f"{name}.yaml"), name) for name, text in rows]
 
@@ -95,6 +92,11 @@ class GatedTarget(SqlTarget):
                 f"Nothing was changed. Remove that first: drydock uninstall --target {installed['name']}",
             )
         is_new = not self.conn.execute("select from pg_catalog.pg_namespace where nspname = %s", [gate]).fetchall()
+        if not is_new and gate not in self._gates():
+            raise InvalidInputError(
+                f"The schema {gate} is not Drydock's, and uninstalling would drop it.",
+                "Nothing was changed. Give the target another name.",
+            )
         text = gate_sql(self.conn, self.description, location, self.install_command, is_new=is_new)
         return Addition(gate, self._parts(tables), text)
 
@@ -102,7 +104,10 @@ class GatedTarget(SqlTarget):
         if not (installed := self._installed()):
             raise InvalidInputError(f"The gate for {self.name} is not installed, so nothing was changed.")
         gate = self.description.gate
-        return Addition(gate, self._parts(installed["tables"]), f"drop schema {gate} cascade;")
+        # The triggers go first: a claim locks the queue's table and then the gate's, and the other order deadlocks.
+        triggers = ", ".join(f"{gate}.gate_{number}" for number, _ in enumerate(installed["tables"], 1))
+        text = f"drop function if exists {triggers} cascade;\ndrop schema {gate} cascade;"
+        return Addition(gate, self._parts(installed["tables"]), text)
 
     def versions(self, functions: Sequence[str] | None = None) -> list[Version]:
         return super().versions(functions) if self._installed() else []
@@ -151,9 +156,11 @@ class GatedTarget(SqlTarget):
     def gate_rows(self, text: str, **values: object) -> list[dict[str, Any]]:
         return self._select(filled(text, gate=self.description.gate), **values)
 
+    def _gates(self) -> list[str]:
+        return [gate for (gate,) in self.conn.execute(_GATES)]
+
     def _installed(self) -> dict[str, Any]:
-        gates = [gate for (gate,) in self.conn.execute(_GATES)]
-        rows = self.gate_rows("select * from <<gate>>.installation") if self.description.gate in gates else []
+        rows = self.gate_rows("select * from <<gate>>.installation") if self.description.gate in self._gates() else []
         return rows[0] if rows else {}
 
     def _parts(self, tables: Sequence[str]) -> list[str]:
@@ -163,6 +170,11 @@ class GatedTarget(SqlTarget):
             *(f"the trigger {gate} on {table}, which skips a claim that one of those forbids" for table in tables),
             f"the trigger {gate}_polls on {tables[0]}, which notes the labels that ask for jobs",
         ]
+
+
+def _registered() -> dict[str, str]:
+    """The packaged targets, by the schema that each one's gate would have."""
+    return {f"drydock_{name.replace('-', '_')}": name for name in entry_points(group="drydock.targets").names}
 
 
 def _target_of(described: Description, reference: str) -> type[GatedTarget]:

@@ -12,7 +12,7 @@ begin
         if _is_claim then
             select (<<queue>>)::text, (<<worker>>)::text into _queue, _worker from (select new.*) as job;
         end if;
-    exception when syntax_error_or_access_rule_violation or invalid_text_representation then
+    exception when syntax_error_or_access_rule_violation or data_exception or cardinality_violation then
         -- The queue is changing its table. That must go on working, and preflight refuses a shape that has changed.
         null;
     end;
