@@ -81,6 +81,17 @@ def test_confirm_does_not_pass_on_an_unlabelled_worker_that_outlived_the_deploy(
     assert engine.resume(operator=Watcher(before={"confirm": lambda: claim(shop.session())}), dsn=shop.dsn).ok
 
 
+def test_confirm_does_not_pass_on_the_last_poll_of_a_worker_that_the_deploy_stopped(shop, conn):
+    claim(old := shop.session())
+
+    def stop():
+        old.close()
+        wait_until(lambda: not scalar(conn, "select is_connected from drydock_shop.sessions"))
+        conn.execute("update drydock_shop.seen set seen_at = now() + interval '1 minute'")
+
+    assert not update(shop, {"confirm": stop}).ok
+
+
 def test_confirm_does_not_pass_on_old_code_or_on_a_session_that_only_cancels(shop):
     claim(shop.session("default@v1"))
 

@@ -127,10 +127,14 @@ group by function_name order by function_name
 -- Without a label, only the age of its connection tells an old worker from a new one.
 -- name: started_after_deploy
 -- if: deploy_ended
--- unknown: A connection that asked for jobs before the deploy is still open (pid {pids}), so a worker may run old code: stop it. Behind a pooler, that cannot be told.
-select 'unknown' as verdict, array_agg(distinct pid::text) as pids, array_agg(distinct 'of-connection-' || pid) as doubts
+-- open: A connection that asked for jobs before the deploy is still open (pid {pids}), so a worker may run old code: stop it. Behind a pooler, that cannot be told.
+-- gone: No worker has connected and asked for jobs since the deploy.
+select case when is_connected then 'open' else 'gone' end as finding, 'unknown' as verdict, array_agg(distinct pid::text) as pids,
+    array_agg(distinct 'of-connection-' || pid) filter (where is_connected) as doubts
 from <<gate>>.sessions join {expected} using (function_name) join <<gate>>.versions using (function_name, version)
-where version = 'unlabelled' and not retired and is_connected and first_at < :drain_ended having count(*) > 0
+where version = 'unlabelled' and not retired and first_at < :drain_ended and (is_connected or not exists (
+    select from <<gate>>.sessions where function_name = 'default' and (is_connected or first_at >= :drain_ended)))
+group by is_connected
 
 -- name: trial
 select case when is_steady then 'pass' else 'unknown' end as verdict, format(case when is_steady
