@@ -19,7 +19,7 @@ _SEND = """
 _STATUSES = {"succeeded": "completed", "failed": "dead", "cancelled": "cancelled"}
 
 
-def _run_worker(_: ForkServer, sample: SampleWorker) -> None:
+def _run_worker(_: ForkServer, sample: SampleWorker, **options: object) -> None:
     procrastinate, site = imported("procrastinate"), sample.site
     app = procrastinate.App(connector=procrastinate.PsycopgConnector(conninfo=sample.dsn, min_size=1, max_size=2))
 
@@ -31,7 +31,7 @@ def _run_worker(_: ForkServer, sample: SampleWorker) -> None:
     async def work() -> None:
         sample.give_handlers_threads()
         async with app.open_async():
-            await app.run_worker_async(queues=list(site.shape.queues), concurrency=site.pace.concurrency)
+            await app.run_worker_async(queues=list(site.shape.queues), concurrency=site.pace.concurrency, **options)
 
     asyncio.run(work())
 

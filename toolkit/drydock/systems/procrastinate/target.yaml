@@ -16,8 +16,16 @@ failed_at: (select max(at) from procrastinate_events where job_id = job.id and t
 abandoned: >-
   not exists (select from procrastinate_workers as worker
     where worker.id = job.worker_id and last_heartbeat > now() - interval '30 seconds')
-retry: select procrastinate_retry_job_v2({job}, now(), null, null, null)
-requeue: select procrastinate_retry_job_v2({job}, now(), null, null, null)
+# Retrying a stalled job is the same call as a worker's own retry. Only the heartbeat at that moment tells them apart.
+expiry: >-
+  old.status = 'doing' and new.status in ('todo', 'failed') and not exists (
+    select from {schema}.procrastinate_workers as worker
+    where worker.id = old.worker_id and last_heartbeat > now() - interval '30 seconds')
+# Not procrastinate_retry_job_v2, which is new in 3.4 and fails on a job that was once asked to abort.
+retry: >-
+  update {table} set status = 'todo', attempts = attempts + 1, scheduled_at = now(), abort_requested = false
+  where id = {job}
+requeue: select procrastinate_retry_job_v1({job}, now(), null, null, null)
 # A worker listens either for any queue or for each of its own.
 wake: >-
   select pg_notify(channel, '{"type": "job_inserted", "job_id": 0}') from (
