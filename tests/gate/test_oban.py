@@ -6,7 +6,6 @@ from functools import partial
 import pytest
 from psycopg_pool import AsyncConnectionPool
 
-from drydock.checks.fleet.fork_server import open_fork_server
 from drydock.checks.fleet.site import Shape
 from drydock.db.connect import connect
 from drydock.gate.fleet import imported
@@ -46,12 +45,6 @@ def states(conn):
 
 class TestOban(EachQueue):
     fleet_type = ObanFleet
-
-    @pytest.fixture(scope="class")
-    @classmethod
-    def fork_server(cls):
-        with open_fork_server([cls.fleet_type.__module__, "oban"]) as running:
-            yield running
 
     @pytest.mark.parametrize(("attempts", "state"), [(20, "available"), (1, "discarded")])
     def test_a_job_rescued_under_a_live_handler_is_unknown(self, start, conn, target, attempts, state):

@@ -12,7 +12,6 @@ from pgqueuer.ports.repository import EntrypointExecutionParameter
 from psycopg import AsyncConnection
 from psycopg.conninfo import conninfo_to_dict
 
-from drydock.checks.fleet.fork_server import open_fork_server
 from drydock.db.connect import connect
 from drydock.systems.pgqueuer.sample import PgQueuerFleet
 from drydock.targets.model import Setting, Verdict
@@ -64,12 +63,6 @@ def claim(dsn, label, manager=None, limit=0):
 
 class TestPgQueuer(EachQueue):
     fleet_type = PgQueuerFleet
-
-    @pytest.fixture(scope="class")
-    @classmethod
-    def fork_server(cls):
-        with open_fork_server([cls.fleet_type.__module__, "pgqueuer", "asyncpg"]) as running:
-            yield running
 
     @pytest.mark.parametrize("limit", [0, 2])
     @pytest.mark.parametrize("bar", [{FENCE: False}, {Setting("retired", "emails", "v1"): True}])

@@ -8,7 +8,6 @@ from procrastinate.jobs import Status
 from procrastinate.schema import SchemaManager
 from psycopg.conninfo import make_conninfo
 
-from drydock.checks.fleet.fork_server import open_fork_server
 from drydock.checks.fleet.site import Shape
 from drydock.db.connect import connect
 from drydock.systems.procrastinate.sample import ProcrastinateFleet
@@ -53,12 +52,6 @@ def statuses(conn):
 
 class TestProcrastinate(EachQueue):
     fleet_type = ProcrastinateFleet
-
-    @pytest.fixture(scope="class")
-    @classmethod
-    def fork_server(cls):
-        with open_fork_server([cls.fleet_type.__module__, "procrastinate"]) as running:
-            yield running
 
     @pytest.mark.parametrize("is_pruned", [False, True])
     def test_a_stalled_job_retried_under_a_live_handler_is_unknown(self, start, dsn, conn, target, is_pruned):

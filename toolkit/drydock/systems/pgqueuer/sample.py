@@ -3,6 +3,7 @@
 import asyncio
 import signal
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -12,6 +13,7 @@ from drydock.checks.fleet.base import Lane
 from drydock.checks.fleet.fork_server import ForkServer
 from drydock.checks.fleet.record import JobId
 from drydock.db.connect import Connection, connect
+from drydock.db.errors import InvalidInputError
 from drydock.gate.fleet import GatedFleet, SampleWorker, imported
 
 _SEND = """
@@ -24,6 +26,11 @@ _JOBS = """
     union all select id, status::text from pgqueuer
 """
 _STATUSES = {"successful": "completed", "failed": "dead", "exception": "dead", "canceled": "cancelled"}
+
+# A rehearsal forks hundreds of workers, and importing is most of what each costs.
+with suppress(InvalidInputError):
+    imported("pgqueuer")
+    imported("asyncpg")
 
 
 def _run_worker(_: ForkServer, sample: SampleWorker, **options: object) -> None:
