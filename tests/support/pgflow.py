@@ -1,16 +1,11 @@
 """pgflow's real migrations, fetched from their registry, on stand-ins for Supabase's parts."""
 
-import fcntl
-import functools
-import os
 import re
-import subprocess
 import tarfile
-import tempfile
 from pathlib import Path
 
 from drydock.systems.pgflow.sample.database import install_migrations, install_stand_ins, without_extensions
-from tests.support.waiting import unavailable
+from tests.support.node import fetched, npm
 
 PGFLOW = "0.18.0"
 FILES_BY_SCHEMA = {"0.14": 20, "0.18": 29}
@@ -18,7 +13,7 @@ FILES_BY_SCHEMA = {"0.14": 20, "0.18": 29}
 
 def migrations_folder():
     """All 29 files, unchanged but for the three CREATE EXTENSION lines. Do not write to it."""
-    return _fetched() / "migrations"
+    return fetched(f"pgflow-{PGFLOW}", _download) / "migrations"
 
 
 def migration_files(schema="0.18"):
@@ -32,32 +27,8 @@ def install_pgflow(dsn, schema="0.18"):
     install_migrations(dsn, files)
 
 
-def _fetched():
-    folder, failure = _fetch_once()
-    if failure:
-        unavailable(f"pgflow {PGFLOW} cannot be fetched: {failure}")
-    return folder
-
-
-@functools.cache
-def _fetch_once():
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "drydock-tests"
-    folder = cache / f"pgflow-{PGFLOW}"
-    try:
-        cache.mkdir(parents=True, exist_ok=True)
-        with (cache / "lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not folder.exists():
-                with tempfile.TemporaryDirectory(dir=cache) as scratch:
-                    _download(Path(scratch)).rename(folder)
-    except (OSError, subprocess.SubprocessError) as error:
-        return None, f"{error} {getattr(error, 'stderr', '') or ''}"[:500]
-    return folder, None
-
-
 def _download(scratch):
-    command = ["npm", "pack", "--ignore-scripts", f"@pgflow/core@{PGFLOW}"]
-    subprocess.run(command, cwd=scratch, check=True, capture_output=True, text=True, timeout=75)
+    npm(scratch, "pack", f"@pgflow/core@{PGFLOW}")
 
     unpacked = scratch / "unpacked"
     (unpacked / "migrations").mkdir(parents=True)
