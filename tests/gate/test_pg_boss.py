@@ -124,11 +124,12 @@ class TestPgBoss(EachQueue):
             dsn,
             """
             await boss.createQueue("mail");
+            await boss.createQueue("__pgboss__send-it");
             await boss.send("__pgboss__send-it", { name: "mail", data: {}, options: {} });
+            const scheduler = await new PgBoss({ supervise: false }).start();
             while (!(await boss.findJobs("mail")).length) await new Promise((resolve) => setTimeout(resolve, 20));
+            await scheduler.stop();
             """,
-            schedule=True,
-            cronWorkerIntervalSeconds=1,
         )
         assert target.workers() == [] and [queue.name for queue in target.queues()] == ["mail"]
 

@@ -7,9 +7,10 @@ from typing import Any
 import msgspec
 
 from drydock.checks.fleet.base import Lane
+from drydock.checks.fleet.fork_server import ForkServer
 from drydock.checks.fleet.record import JobId
 from drydock.db.connect import Connection
-from drydock.gate.fleet import GatedFleet
+from drydock.gate.fleet import GatedFleet, SampleWorker
 from drydock.gate.node import NodeWorker
 
 WORKER = NodeWorker(Path(__file__).with_name("worker.mjs"), "graphile-worker", "0.18")
@@ -19,9 +20,13 @@ _SEND = """
 """
 
 
+def _run_worker(fork_server: ForkServer, sample: SampleWorker) -> None:
+    WORKER.work(fork_server, sample)
+
+
 class GraphileWorkerFleet(GatedFleet):
     target = "graphile-worker"
-    run_worker = WORKER.work
+    run_worker = _run_worker
 
     @classmethod
     def install_queue(cls, dsn: str) -> None:
