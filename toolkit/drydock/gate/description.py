@@ -21,6 +21,7 @@ class Claim:
     claim: str
     queue: str = "'default'"
     worker: str = "null"
+    expiry: str = "false"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +45,7 @@ class Description(Claim):
     requeue: str = ""
     wake: str = ""
     poll: str = r"skip\s+locked"
+    listener: str = ""
     claims_span_queues: bool = True
     labels: str = "Set application_name in its connection string, or PGAPPNAME in its environment, to FUNCTION@VERSION."
     text: str = field(default="", compare=False)

@@ -42,6 +42,7 @@ on conflict (only_row) do update set (name, description, queue_schema, tables, d
     excluded.name, excluded.description, excluded.queue_schema, excluded.tables, excluded.digest, excluded.checksum);
 """
 _CONDITIONS = ("running", "waiting", "abandoned", "dead")
+_IN_TRIGGER = ("claim", "queue", "worker", "expiry")
 _TIMES = ("claimed_at", "due_at", "expired_at", "failed_at")
 
 
@@ -110,7 +111,8 @@ def check_shape(conn: Connection, description: Description, location: Location) 
     values, trials = asdict(description), {}
     for claim in (description, *description.also):
         table = location.table(claim)
-        trials["claim", claim] = f"select from {table} as old, {table} as new where ({claim.claim}\n)"
+        for key in ("claim", "expiry"):
+            trials[key, claim] = f"select from {table} as old, {table} as new where ({asdict(claim)[key]}\n)"
         trials |= {
             (key, claim): f"select ({asdict(claim)[key]}\n)::text from {table} as job" for key in ("queue", "worker")
         }
@@ -126,10 +128,12 @@ def check_shape(conn: Connection, description: Description, location: Location) 
         try:
             with conn.transaction(force_rollback=True):
                 # The trigger runs with its owner's rights, and so finds no table by its bare name.
-                in_trigger = key in ("claim", "queue", "worker")
+                in_trigger = key in _IN_TRIGGER
                 conn.execute(
                     "select set_config('search_path', %s, true)", ["" if in_trigger else location.quoted_schema]
                 )
+                # A policy that hid running jobs would make a drain pass. This makes it an error.
+                conn.execute("set local row_security = off")
                 cursor = conn.execute(f"{location.filled(trial, claim)} limit 0".encode(), prepare=False)
         except psycopg.Error as error:
             if is_connection_loss(error):
@@ -163,6 +167,7 @@ def gate_sql(conn: Connection, description: Description, location: Location, ins
     values = _on_own_lines(pieces) | {
         f"{key}_literal": literal(pieces[key] or "select") for key in ("poll", "wake", "retry", "requeue")
     }
+    values["listener_literal"] = literal(description.listener or None)
     values |= {"gate": description.gate, "table": location.table(description), "id_type": id_type}
     values |= {
         "path": f"{location.quoted_schema}, pg_temp",
@@ -174,7 +179,7 @@ def gate_sql(conn: Connection, description: Description, location: Location, ins
         *(filled(_template(name), **values) for name in ("schema", "jobs")),
     ]
     for number, claim in enumerate(claims, 1):
-        own = _on_own_lines({key: location.filled(asdict(claim)[key], claim) for key in ("claim", "queue", "worker")})
+        own = _on_own_lines({key: location.filled(asdict(claim)[key], claim) for key in _IN_TRIGGER})
         parts.append(
             filled(_template("trigger"), **values | own | {"table": location.table(claim), "number": str(number)})
         )

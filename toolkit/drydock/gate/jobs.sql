@@ -2,7 +2,7 @@
 
 create or replace function <<gate>>.running_jobs()
 returns table (id <<id_type>>, kind text, queue text, worker text, claimed_at timestamptz, is_abandoned boolean)
-language sql stable rows 10 set jit = off set search_path = <<path>> as $body$
+language sql stable rows 10 set jit = off set row_security = off set search_path = <<path>> as $body$
     select (<<id>>), (<<kind>>)::text, (<<queue>>)::text, (<<worker>>)::text, (<<claimed_at>>)::timestamptz, (<<abandoned>>) is true
     from <<table>> as job where (<<running>>)
 $body$;
@@ -12,6 +12,10 @@ returns table (id <<id_type>>, kind text, queue text, expired_at timestamptz)
 language sql stable rows 10 set jit = off set search_path = <<path>> as $body$
     select (<<id>>), (<<kind>>)::text, (<<queue>>)::text, (<<expired_at>>)::timestamptz
     from <<table>> as job where (<<expired_at>>)::timestamptz > $1
+    union all
+    select noted.id::<<id_type>>, coalesce((select (<<kind>>)::text from <<table>> as job where (<<id>>) = noted.id::<<id_type>>), 'gone'),
+        queue, expired_at
+    from <<gate>>.expiries as noted where expired_at > $1
 $body$;
 
 create or replace function <<gate>>.counts() returns table (queue text, kind text, status text, jobs bigint)
@@ -62,7 +66,8 @@ end $body$;
 -- A job has the label of its worker, if that worker has only ever had one.
 create or replace view <<gate>>.running as
 select id, kind, queue, coalesce(job.worker, 'unknown') as worker, claimed_at, is_abandoned, function_name, version,
-    is_abandoned or not coalesce(is_connected, exists (select from <<gate>>.labels where present)) as is_silent
+    is_abandoned or not coalesce(is_connected, exists (select from <<gate>>.labels where present)
+        or exists (select from <<gate>>.sessions where is_connected)) as is_silent
 from <<gate>>.running_jobs() as job left join (
     select worker, min(function_name) as function_name, min(version) as version, min(first_at) as first_at,
         bool_or(is_connected) as is_connected

@@ -34,8 +34,12 @@ create table if not exists <<gate>>.seen (
     worker text,
     queues text[] not null,
     first_at timestamptz not null,
-    seen_at timestamptz not null
+    seen_at timestamptz not null,
+    address inet default inet_client_addr()
 );
+
+-- Jobs that the queue gave up waiting for, where their rows do not show it.
+create table if not exists <<gate>>.expiries (id text, queue text, expired_at timestamptz not null);
 
 -- A pooler may add " - HOST" to the name.
 create or replace function <<gate>>.label() returns text[] language sql stable as $body$
@@ -82,6 +86,8 @@ end $body$;
 
 -- The last row of each label stays, so that a later rollout retires it.
 create or replace function <<gate>>.forget_old_sessions() returns void language sql as $body$
+    delete from <<gate>>.expiries where ctid = any(array(
+        select ctid from <<gate>>.expiries where expired_at < now() - interval '2 days' for update skip locked));
     delete from <<gate>>.seen where ctid = any(array(
         select ctid from <<gate>>.seen
         where seen_at < now() - interval '1 hour' and (function_name, version, seen_at) not in (
@@ -212,8 +218,14 @@ from (select function_name, version, max(seen_at) as last_started_at, min(first_
     full join (select name as function_name, * from <<gate>>.settings where field = 'retired') as setting
     using (function_name, version);
 
+-- A pool closes the connections of a busy worker. Its listener, which is as old and on the same host, stands for them.
 create or replace view <<gate>>.sessions as
-select *, (pid, application_name) in (select pid, application_name from pg_catalog.pg_stat_activity) as is_connected
+with listeners as materialized (
+    select application_name, client_addr, backend_start from pg_catalog.pg_stat_activity
+    where datname = current_database() and query ~* <<listener_literal>>)
+select *, (pid, application_name) in (select pid, application_name from pg_catalog.pg_stat_activity) or exists (
+    select from listeners where application_name = seen.application_name and client_addr is not distinct from address
+        and backend_start < first_at + interval '1 second') as is_connected
 from <<gate>>.seen;
 
 -- A row for each label. Neither a pool of connections nor a pooler lets processes be counted.

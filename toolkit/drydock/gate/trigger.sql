@@ -11,6 +11,8 @@ begin
         _is_claim := (<<claim>>);
         if _is_claim then
             select (<<queue>>)::text, (<<worker>>)::text into _queue, _worker from (select new.*) as job;
+        elsif (<<expiry>>) then
+            insert into <<gate>>.expiries select (<<id>>)::text, (<<queue>>)::text, now() from (select new.*) as job;
         end if;
     exception when syntax_error_or_access_rule_violation or invalid_text_representation then
         -- The queue is changing its table. That must go on working, and preflight refuses a shape that has changed.
