@@ -37,6 +37,7 @@ class Description(Claim):
     due_at: str = "null"
     abandoned: str = "false"
     expired_at: str = "null"
+    expiry_log: str = "select null, null, null, now() where false"
     dead: str = "false"
     failed_at: str = "null"
     error: str = "null"

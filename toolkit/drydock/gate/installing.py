@@ -116,6 +116,7 @@ def check_shape(conn: Connection, description: Description, location: Location) 
         trials |= {
             (key, claim): f"select ({asdict(claim)[key]}\n)::text from {table} as job" for key in ("queue", "worker")
         }
+    trials["expiry_log", description] = f"select from ({description.expiry_log}\n) as logged (id, kind, queue, at)"
     casts = (
         dict.fromkeys(_CONDITIONS, " is true")
         | dict.fromkeys(_TIMES, "::timestamptz")
@@ -144,7 +145,9 @@ def check_shape(conn: Connection, description: Description, location: Location) 
                 "Nothing was changed. Correct that key in the target's file, or connect as the table's owner.",
             ) from None
     assert cursor.description
-    return str(conn.execute("select format_type(%s, null)", [cursor.description[0].type_code]).fetchall()[0][0])
+    [(id_type,)] = conn.execute("select format_type(%s, null)", [cursor.description[0].type_code])
+    # A queue's upgrade may widen its ids, and the gate's functions cannot change their types.
+    return "bigint" if id_type in ("smallint", "integer") else str(id_type)
 
 
 def digest(description: Description) -> str:

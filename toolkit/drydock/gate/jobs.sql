@@ -13,6 +13,8 @@ language sql stable rows 10 set jit = off set search_path = <<path>> as $body$
     select (<<id>>), (<<kind>>)::text, (<<queue>>)::text, (<<expired_at>>)::timestamptz
     from <<table>> as job where (<<expired_at>>)::timestamptz > $1
     union all
+    select id::<<id_type>>, kind::text, queue::text, at from (<<expiry_log>>) as logged (id, kind, queue, at) where at > $1
+    union all
     select noted.id::<<id_type>>, coalesce((select (<<kind>>)::text from <<table>> as job where (<<id>>) = noted.id::<<id_type>>), 'gone'),
         queue, expired_at
     from <<gate>>.expiries as noted where expired_at > $1
@@ -57,6 +59,8 @@ begin
         return false;
     end if;
     execute case when $2 then <<retry_literal>> else <<requeue_literal>> end using $1;
+    -- Whoever asked for this has answered for the handler.
+    delete from <<gate>>.expiries as noted where (noted.id, noted.expired_at) = ($1::text, now());
     perform <<gate>>.wake();
     return true;
 exception when unique_violation then
