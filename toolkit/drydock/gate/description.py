@@ -21,6 +21,7 @@ class Claim:
     claim: str
     queue: str = "'default'"
     worker: str = "null"
+    expiry: str = "false"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +37,7 @@ class Description(Claim):
     due_at: str = "null"
     abandoned: str = "false"
     expired_at: str = "null"
+    expiry_log: str = "select null, null, null, now() where false"
     dead: str = "false"
     failed_at: str = "null"
     error: str = "null"
@@ -44,6 +46,7 @@ class Description(Claim):
     requeue: str = ""
     wake: str = ""
     poll: str = r"skip\s+locked"
+    listener: str = ""
     claims_span_queues: bool = True
     labels: str = "Set application_name in its connection string, or PGAPPNAME in its environment, to FUNCTION@VERSION."
     text: str = field(default="", compare=False)

@@ -50,6 +50,7 @@ on conflict (only_row) do update set (name, description, queue_schema, tables, d
     excluded.name, excluded.description, excluded.queue_schema, excluded.tables, excluded.digest, excluded.checksum);
 """
 _CONDITIONS = ("running", "waiting", "abandoned", "dead")
+_IN_TRIGGER = ("claim", "queue", "worker", "expiry")
 _TIMES = ("claimed_at", "due_at", "expired_at", "failed_at")
 
 
@@ -119,10 +120,12 @@ def check_shape(conn: Connection, description: Description, location: Location) 
     values, trials = asdict(description), {}
     for claim in (description, *description.also):
         table = location.table(claim)
-        trials["claim", claim] = f"select from {table} as old, {table} as new where ({claim.claim}\n)"
+        for key in ("claim", "expiry"):
+            trials[key, claim] = f"select from {table} as old, {table} as new where ({asdict(claim)[key]}\n)"
         trials |= {
             (key, claim): f"select ({asdict(claim)[key]}\n)::text from {table} as job" for key in ("queue", "worker")
         }
+    trials["expiry_log", description] = f"select from ({description.expiry_log}\n) as logged (id, kind, queue, at)"
     casts = (
         dict.fromkeys(_CONDITIONS, " is true")
         | dict.fromkeys(_TIMES, "::timestamptz")
@@ -133,10 +136,11 @@ def check_shape(conn: Connection, description: Description, location: Location) 
     }
     for (key, claim), trial in trials.items():
         # The trigger runs with its owner's rights, and so finds no table by its bare name.
-        in_trigger = key in ("claim", "queue", "worker")
-        cursor = _try(conn, description, location, key, f"{trial} limit 0", claim, in_trigger=in_trigger)
+        cursor = _try(conn, description, location, key, f"{trial} limit 0", claim, in_trigger=key in _IN_TRIGGER)
     assert cursor.description
-    return str(conn.execute("select format_type(%s, -1)", [cursor.description[0].type_code]).fetchall()[0][0])
+    [(id_type,)] = conn.execute("select format_type(%s, -1)", [cursor.description[0].type_code])
+    # A queue's upgrade may widen its ids, and the gate's functions cannot change their types.
+    return "bigint" if id_type in ("smallint", "integer") else str(id_type)
 
 
 def _check_statements(conn: Connection, description: Description, location: Location, id_type: str) -> None:
@@ -209,6 +213,7 @@ def gate_sql(conn: Connection, description: Description, location: Location, ins
     values = _on_own_lines(pieces) | {
         f"{key}_literal": literal(pieces[key] or "select") for key in ("poll", "wake", "retry", "requeue")
     }
+    values["listener_literal"] = literal(description.listener or None)
     values |= {"gate": description.gate, "table": location.table(description), "id_type": id_type}
     values |= {
         "path": f"{location.quoted_schema}, pg_temp",
@@ -220,7 +225,7 @@ def gate_sql(conn: Connection, description: Description, location: Location, ins
         *(filled(_template(name), **values) for name in ("schema", "jobs")),
     ]
     for number, claim in enumerate(claims, 1):
-        own = _on_own_lines({key: location.filled(asdict(claim)[key], claim) for key in ("claim", "queue", "worker")})
+        own = _on_own_lines({key: location.filled(asdict(claim)[key], claim) for key in _IN_TRIGGER})
         parts.append(
             filled(_template("trigger"), **values | own | {"table": location.table(claim), "number": str(number)})
         )

@@ -12,6 +12,12 @@ returns table (id <<id_type>>, kind text, queue text, expired_at timestamptz)
 language sql stable rows 10 set jit = off set search_path = <<path>> as $body$
     select (<<id>>), (<<kind>>)::text, (<<queue>>)::text, (<<expired_at>>)::timestamptz
     from <<table>> as job where (<<expired_at>>)::timestamptz > $1
+    union all
+    select id::<<id_type>>, kind::text, queue::text, at from (<<expiry_log>>) as logged (id, kind, queue, at) where at > $1
+    union all
+    select noted.id::<<id_type>>, coalesce((select (<<kind>>)::text from <<table>> as job where (<<id>>) = noted.id::<<id_type>>), 'gone'),
+        queue, expired_at
+    from <<gate>>.expiries as noted where expired_at > $1
 $body$;
 
 create or replace function <<gate>>.counts() returns table (queue text, kind text, status text, jobs bigint)
@@ -53,6 +59,8 @@ begin
         return false;
     end if;
     execute case when $2 then <<retry_literal>> else <<requeue_literal>> end using $1;
+    -- Whoever asked for this has answered for the handler.
+    delete from <<gate>>.expiries as noted where (noted.id, noted.expired_at) = ($1::text, now());
     perform <<gate>>.wake();
     return true;
 exception when unique_violation then
@@ -62,7 +70,8 @@ end $body$;
 -- A job has the label of its worker, if that worker has had only one, and had it when the job was claimed.
 create or replace view <<gate>>.running as
 select id, kind, queue, coalesce(job.worker, 'unknown') as worker, claimed_at, is_abandoned, function_name, version,
-    is_abandoned or not coalesce(is_connected, exists (select from <<gate>>.labels where present)) as is_silent
+    is_abandoned or not coalesce(is_connected, exists (select from <<gate>>.labels where present)
+        or exists (select from <<gate>>.sessions where is_connected)) as is_silent
 from <<gate>>.running_jobs() as job left join (
     select worker, min(function_name) as function_name, min(version) as version, min(first_at) as first_at,
         bool_or(is_connected) as is_connected
