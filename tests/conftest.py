@@ -1,6 +1,7 @@
 import itertools
 import os
 import signal
+import sys
 
 import pytest
 
@@ -10,6 +11,9 @@ from drydock.migrate.install import install
 from tests.support.processes import Processes
 
 _database_numbers = itertools.count(1)
+
+# Oban cannot be installed there. .ci/run runs its tests on a newer Python.
+collect_ignore = ["gate/test_oban.py"] * (sys.version_info < (3, 12))
 
 # A suite started in the background ignores SIGINT, and so would every process that a test means to interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)

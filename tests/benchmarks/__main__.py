@@ -14,13 +14,18 @@ import psutil
 
 from drydock.db.connect import connect
 from drydock.db.server import LocalServer
-from tests.benchmarks import comparison, features, migration_speed, migration_stall, rollouts, volume
+from tests.benchmarks import comparison, features, gate, migration_speed, migration_stall, rollouts, volume
 from tests.benchmarks.report import put_block
 from tests.benchmarks.rig import ROOT, Rig
 from tests.benchmarks.systems import find_peers
 
 PAGE = ROOT / "runbooks" / "manual" / "performance.md"
-WITH_PEERS = {"drain": comparison.drain, "enqueue": comparison.enqueue, "pick-up": comparison.pick_up}
+WITH_PEERS = {
+    "drain": comparison.drain,
+    "enqueue": comparison.enqueue,
+    "pick-up": comparison.pick_up,
+    "gate": gate.gate,
+}
 SECTIONS = WITH_PEERS | {
     "features": features.features,
     "backlog": volume.backlog,

@@ -72,6 +72,24 @@ def test_a_job_that_the_queue_put_back_under_a_live_handler_is_unknown(bare, con
     assert not check.passed and check.given(check.doubts).passed
 
 
+def test_a_job_that_a_claim_took_over_from_a_live_handler_is_unknown(bare, conn):
+    bare.install(FILE.replace("claim: old.state = 'ready' and", "claim: old.worker is distinct from new.worker and"))
+    bare.add(2)
+    claim(bare.session(), "first"), claim(bare.session(), "first")
+    conn.execute("update jobs set worker = 'second'")
+    bare.fence()
+    conn.execute("update jobs set state = 'done'")
+    assert bare.drained().doubts == ("of-job-1", "of-job-2")
+
+
+def test_a_job_that_was_recovered_from_a_live_worker_is_unknown(shop):
+    shop.add()
+    claim(shop.session())
+    assert engine.run("recover-stuck-jobs", {"running_for": "1ms"}, operator=Watcher(), dsn=shop.dsn, target="shop").ok
+    shop.fence()
+    assert shop.drained().doubts == ("of-job-1",)
+
+
 def test_confirm_does_not_pass_on_an_unlabelled_worker_that_outlived_the_deploy(shop):
     claim(old := shop.session())
     failure = update(shop, {"confirm": lambda: (claim(old), claim(shop.session()))}).failure

@@ -102,6 +102,7 @@ def test_the_everyday_commands(shop, cli, tmp_path):
         cli(noun, start, "default", *SHOP)
         assert claim(worker)
     assert [(queue.name, queue.counts) for queue in shop.target.queues()] == [("default", {"running": 2, "ready": 1})]
+    assert "default" in cli("queue", "list", *SHOP).stdout
     assert "unlabelled" in cli("status", *SHOP).stdout and "default" in cli("top", *SHOP).stdout
     cli("verify", *SHOP)
 

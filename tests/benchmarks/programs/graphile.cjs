@@ -1,21 +1,12 @@
 // graphile-worker, under the same orders as the Python programs: see shared.py.
 const { setTimeout: sleep } = require("node:timers/promises");
 const { Logger, makeWorkerUtils, run, runMigrations } = require("graphile-worker");
+const { order, report, now, countCall } = require("./shared.cjs");
 
-const order = JSON.parse(process.env.BENCH);
 const BATCH = 5000;
 const WARM_UP = 20;
 // By default it logs a line for each job, which none of the others does.
 const options = { logger: new Logger(() => () => {}), preset: { worker: order.settings } };
-
-const report = (facts) => console.log(JSON.stringify(facts));
-const now = () => (performance.timeOrigin + performance.now()) / 1000;
-
-let calls = 0;
-function countCall() {
-  if (++calls === 1) report({ first_call: now() });
-  if (calls === order.jobs) report({ last_call: now() });
-}
 
 const delays = [];
 function noteDelay(payload) {

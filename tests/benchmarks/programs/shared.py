@@ -1,4 +1,4 @@
-"""What the Python programs have in common: the handlers and the producers' timing. graphile.cjs mirrors it.
+"""What the Python programs have in common: the handlers and the producers' timing. The .cjs files mirror it.
 
 A program is told what to do in BENCH, as JSON, and reports in lines of JSON.
 """

@@ -11,6 +11,7 @@ from drydock.wording import suggest
 
 _NAME = re.compile(r"[a-z][a-z0-9_-]{0,39}")
 _TAKEN = ("ops",)
+_SWITCHES = ("claims_span_queues", "claims_in_batches")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +49,7 @@ class Description(Claim):
     poll: str = r"skip\s+locked"
     listener: str = ""
     claims_span_queues: bool = True
+    claims_in_batches: bool = False
     labels: str = "Set application_name in its connection string, or PGAPPNAME in its environment, to FUNCTION@VERSION."
     text: str = field(default="", compare=False)
 
@@ -109,7 +111,9 @@ def _values(block: Block, kind: type[Claim], problems: list[Problem]) -> dict[st
         elif node is not None and (value := _value(key, node, problems)) is not None:
             values[key] = value
         elif node is not None:
-            wanted = {"columns": "a list of names", "also": "a list of tables", "claims_span_queues": "true or false"}
+            wanted = {"columns": "a list of names", "also": "a list of tables"} | dict.fromkeys(
+                _SWITCHES, "true or false"
+            )
             remedy = "Put quotes around SQL that starts with { or a quote, or that holds a colon and a space."
             problems.append(place.problem(f"{key} must be {wanted.get(key, 'text')}.", remedy))
     return values
@@ -123,6 +127,6 @@ def _value(key: str, node: Node, problems: list[Problem]) -> object:
     if key == "also":
         found = [_values(_lowered(item, problems), Claim, problems) for item in items if isinstance(item, Block)]
         return None if len(found) < len(items) else () if problems else tuple(Claim(**each) for each in found)
-    if key == "claims_span_queues":
+    if key in _SWITCHES:
         return {"true": True, "false": False}.get(str(node).lower())
     return node.strip().rstrip(";") if isinstance(node, str) else None

@@ -41,6 +41,10 @@ create or replace trigger <<gate>>_polls before update on <<table>> for each sta
         current_setting('application_name') || date_trunc('second', statement_timestamp()))
     execute function <<gate>>.note_poll();
 """
+_WAKE = """
+-- An idle worker shows itself only when it asks for a job.
+do $$ begin perform <<gate>>.wake(); end $$;
+"""
 _RECORD = """
 insert into <<gate>>.installation (name, description, queue_schema, tables, digest, checksum)
 select * from (values (<<row>>, <<gate>>.checksum())) as wanted
@@ -214,6 +218,7 @@ def gate_sql(conn: Connection, description: Description, location: Location, ins
         f"{key}_literal": literal(pieces[key] or "select") for key in ("poll", "wake", "retry", "requeue")
     }
     values["listener_literal"] = literal(description.listener or None)
+    values["claims_in_batches"] = literal(description.claims_in_batches)
     values |= {"gate": description.gate, "table": location.table(description), "id_type": id_type}
     values |= {
         "path": f"{location.quoted_schema}, pg_temp",
@@ -226,13 +231,14 @@ def gate_sql(conn: Connection, description: Description, location: Location, ins
     ]
     for number, claim in enumerate(claims, 1):
         own = _on_own_lines({key: location.filled(asdict(claim)[key], claim) for key in _IN_TRIGGER})
-        parts.append(
-            filled(_template("trigger"), **values | own | {"table": location.table(claim), "number": str(number)})
-        )
+        own |= {"table": location.table(claim), "number": str(number)}
+        own["was_running"] = values["running"] if number == 1 and not description.claims_in_batches else "false"
+        parts.append(filled(_template("trigger"), **values | own))
     # A partition gets its parent's row trigger, but a statement that names it fires only its own.
     for (part,) in conn.execute(_QUALIFIED, {"table": tables[0]}):
         parts.append(filled(_NOTE_POLLS, gate=description.gate, table=part))
     row = (description.name, description.text, location.schema, tables, digest(description))
+    parts.append(filled(_WAKE, gate=description.gate))
     return "\n".join((*parts, filled(_RECORD, gate=description.gate, row=", ".join(map(literal, row)))))
 
 

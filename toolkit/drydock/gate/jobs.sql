@@ -53,14 +53,21 @@ $body$;
 -- Retries a dead job, or requeues a running one. False if it is no longer so, or another job has taken its key.
 create or replace function <<gate>>.put_back(<<id_type>>, boolean) returns boolean
 language plpgsql set search_path = <<path>> as $body$
+#variable_conflict use_column
+declare
+    _queue text;
+    _is_live boolean;
 begin
     perform from <<table>> as job where (<<id>>) = $1 and case when $2 then (<<dead>>) else (<<running>>) end for update of job;
     if not found then
         return false;
     end if;
+    select queue into _queue from <<gate>>.running where not $2 and id = $1 and not is_silent;
+    _is_live := found;
     execute case when $2 then <<retry_literal>> else <<requeue_literal>> end using $1;
-    -- Whoever asked for this has answered for the handler.
+    -- Whoever asked for this has answered for a silent worker. Nothing tells a live one's handler to stop.
     delete from <<gate>>.expiries as noted where (noted.id, noted.expired_at) = ($1::text, now());
+    insert into <<gate>>.expiries select $1::text, _queue, now() where _is_live;
     perform <<gate>>.wake();
     return true;
 exception when unique_violation then

@@ -94,7 +94,7 @@ where function_name = any(:function) and enabled
 
 -- name: drained
 -- running: {total:job} still running.
--- silent: {total:job} may be running, on a worker that has gone silent. To requeue such jobs: drydock run recover-stuck-jobs --target <<name>> -p running_for=DURATION
+-- silent: {total:job} may be running, on a worker that has gone silent (to requeue them: drydock run recover-stuck-jobs --target <<name>> -p running_for=DURATION).
 -- expired: {total:job} expired, which does not stop a handler.
 -- broken: Claims may be going on, because {kind}. Put the gate back with: <<install>>
 -- each: job {job} ({kind}): {finding} for {age}, on worker {worker}
@@ -102,7 +102,7 @@ select * from <<gate>>.in_the_way(:function, '{}', :after_deprecate) order by ag
 
 -- name: queues_drained
 -- running: {total:job} still running.
--- silent: {total:job} may be running, on a worker that has gone silent. To requeue such jobs: drydock run recover-stuck-jobs --target <<name>> -p running_for=DURATION
+-- silent: {total:job} may be running, on a worker that has gone silent (to requeue them: drydock run recover-stuck-jobs --target <<name>> -p running_for=DURATION).
 -- expired: {total:job} expired, which does not stop a handler.
 -- broken: Claims may be going on, because {kind}. Put the gate back with: <<install>>
 -- each: job {job} ({kind}): {finding} for {age}, on worker {worker}

@@ -14,6 +14,7 @@ from drydock.cli.output import Rows, text
 from drydock.cli.parsing import each_once
 from drydock.cli.queue.common import Reason, who_and_why
 from drydock.cli.queue.function import report_change
+from drydock.cli.views.status import queue_rows
 from drydock.db.errors import InvalidInputError
 from drydock.durations import format_duration
 from drydock.engine.journal.manual_change import change_setting
@@ -32,8 +33,13 @@ _COUNTED = ("ready", "running", "scheduled", "backoff", "throttled", "suspended"
 
 
 @app.command("list")
-def list_queues(common: Common) -> None:
+def list_queues(common: Common, target: TargetName = DEFAULT_TARGET) -> None:
     """Count each queue's jobs by status."""
+    if target != DEFAULT_TARGET:
+        with Session(common.dsn, target) as session, session.reading():
+            found = session.target.queues()
+            common.report(found, queue_rows(found, session.now()))
+        return
     with Client(common.dsn) as client:
         queues = client.list_queues()
     counted = [name for name in _COUNTED if name in _COUNTED[:2] or any(getattr(queue, name) for queue in queues)]

@@ -28,7 +28,7 @@ def overview_tables(overview: Overview, *more: Rows) -> list[Rows]:
     workers = Rows(
         ("Worker", "Function", "Version", "State", "Jobs", "Heard"), list(map(_worker_row, overview.workers))
     )
-    tables = (runs, _functions(overview), *more, _queues(overview), workers)
+    tables = (runs, _functions(overview), *more, queue_rows(overview.queues, overview.at), workers)
     return [each for each in tables if each.rows]
 
 
@@ -82,12 +82,12 @@ def _worker_row(worker: Worker) -> tuple[object, ...]:
     )
 
 
-def _queues(overview: Overview) -> Rows:
-    seen = sorted(status for queue in overview.queues for status, jobs in queue.counts.items() if jobs)
+def queue_rows(queues: list[Queue], now: datetime) -> Rows:
+    seen = sorted(status for queue in queues for status, jobs in queue.counts.items() if jobs)
     statuses = list(dict.fromkeys((*_ALWAYS_COUNTED, *seen)))
     rows = []
-    for queue in overview.queues:
-        state = _held("paused", queue, overview.at) if queue.paused else text("open", "green")
+    for queue in queues:
+        state = _held("paused", queue, now) if queue.paused else text("open", "green")
         rows.append((queue.name, state, *(f"{queue.counts.get(status, 0):,}" for status in statuses)))
     return Rows(("Queue", "State", *map(str.capitalize, statuses)), rows)
 

@@ -63,7 +63,7 @@ def parse_document(text: str, file: str, problems: list[Problem]) -> Block:
     if len(documents) > 1:
         _refuse(start, "The file holds several YAML documents.", "Keep one to a file.")
     if not documents or not isinstance(documents[0], Block):
-        _refuse(start, "The file has no keys at its top level.", "See the form with: drydock new example")
+        _refuse(start, "The file has no keys at its top level.", "Write a line such as name: example for each key.")
     return documents[0]
 
 

@@ -11,6 +11,7 @@ also:
     queue: queue_name
     worker: locked_by
 queues: select 'default' union select queue_name from _private_job_queues
+claims_in_batches: true
 running: locked_at is not null
 waiting: locked_at is null and attempts < max_attempts
 dead: locked_at is null and attempts >= max_attempts

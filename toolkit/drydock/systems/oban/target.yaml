@@ -7,6 +7,7 @@ claim: old.state = 'available' and new.state = 'executing'
 # Only a claim. The staging query skips locked rows too, but a process that only enqueues also runs that.
 poll: attempted_by"?\s*=
 claims_span_queues: false
+claims_in_batches: true
 running: state = 'executing'
 # Those before executing are available, scheduled and, where it exists, suspended.
 waiting: state < 'executing' or state = 'retryable'

@@ -5,6 +5,7 @@ columns: [id, name, state, retry_limit, retry_count, expire_seconds, deletion_se
 # Every instance works pg-boss's own queue for schedules, even one that only sends. Those jobs run none of your code.
 claim: old.state < 'active' and new.state = 'active' and not starts_with(new.name, '__pgboss__')
 poll: set\s+state = 'active',.*where name = '(?!__pgboss__)
+claims_in_batches: true
 running: state = 'active' and not starts_with(name, '__pgboss__')
 waiting: state < 'active' and not starts_with(name, '__pgboss__')
 dead: state = 'failed' and not starts_with(name, '__pgboss__')

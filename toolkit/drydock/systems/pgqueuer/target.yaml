@@ -5,6 +5,7 @@ columns: [id, priority, queue_manager_id, updated, heartbeat, execute_after, sta
 claim: >-
   new.status = 'picked' and (old.status <> 'picked' or old.updated <> new.updated
     or old.queue_manager_id is distinct from new.queue_manager_id)
+claims_in_batches: true
 running: status = 'picked'
 waiting: status = 'queued'
 dead: status = 'failed'
