@@ -166,9 +166,9 @@ class TestGraphileWorker(EachQueue):
         role = f"{conn.info.dbname}_reader"
         conn.execute(f"create role {role} login password 'reader' in role pg_read_all_data")
         with connect(make_conninfo(dsn, user=role, password="reader"), purpose="test") as reader:
-            with pytest.raises(IncompatibleSchemaError, match="row-level security"):
+            with pytest.raises(IncompatibleSchemaError, match="Row-level security"):
                 GraphileWorkerTarget(reader).require_installed()
-            with pytest.raises(psycopg.Error, match="row-level security"):
+            with pytest.raises(psycopg.Error, match="Row-level security"):
                 reader.execute("select from drydock_graphile_worker.running")
 
     def test_an_unknown_shape_is_refused(self, conn, target):
