@@ -163,3 +163,13 @@ def test_a_fence_on_a_broken_gate_is_refused(shop, conn):
     conn.execute("drop trigger drydock_shop on jobs")
     with pytest.raises(psycopg.Error, match="would stop no claim"):
         conn.execute(FENCE)
+
+
+def test_a_fence_holds_for_a_session_that_is_older_than_a_change_of_a_columns_type(shop, conn):
+    shop.add(3)
+    worker = shop.session()
+    assert claim(worker)
+    conn.execute("alter table jobs alter state type varchar(20), alter worker type varchar(20)")
+    assert claim(worker, "later") and scalar(conn, "select count(*) from drydock_shop.seen where worker = 'later'")
+    shop.fence()
+    assert not claim(worker)

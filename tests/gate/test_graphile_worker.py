@@ -168,7 +168,7 @@ class TestGraphileWorker(EachQueue):
         with connect(make_conninfo(dsn, user=role, password="reader"), purpose="test") as reader:
             with pytest.raises(IncompatibleSchemaError, match="Row-level security"):
                 GraphileWorkerTarget(reader).require_installed()
-            with pytest.raises(psycopg.Error, match="Row-level security"):
+            with pytest.raises(psycopg.Error, match="row-level security"):
                 reader.execute("select from drydock_graphile_worker.running")
 
     def test_an_unknown_shape_is_refused(self, conn, target):

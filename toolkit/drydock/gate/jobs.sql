@@ -7,6 +7,12 @@ language sql stable rows 10 set jit = off set row_security = off set search_path
     from <<table>> as job where (<<running>>)
 $body$;
 
+-- For `expiry`, which is far cheaper as a plain expression than with a subquery.
+create or replace function <<gate>>.is_abandoned(_old record) returns boolean language plpgsql stable as $body$
+begin
+    return (select (<<abandoned>>) from (select _old.*) as job where <<replanned>>);
+end $body$;
+
 create or replace function <<gate>>.expired_jobs(timestamptz)
 returns table (id <<id_type>>, kind text, queue text, expired_at timestamptz)
 language sql stable rows 10 set jit = off set search_path = <<path>> as $body$

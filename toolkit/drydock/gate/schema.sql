@@ -50,7 +50,8 @@ create or replace function <<gate>>.label() returns text[] language sql stable a
 $body$;
 
 -- At most once a second for each session and worker.
-create or replace function <<gate>>.note(claimant text, queue text) returns void language plpgsql as $body$
+create or replace function <<gate>>.note(claimant text, queue text) returns void
+language plpgsql set search_path = pg_catalog, pg_temp as $body$
 declare
     second text := current_setting('application_name') || date_trunc('second', statement_timestamp());
     noted text := coalesce(current_setting('<<gate>>.claimants', true), '');
@@ -106,6 +107,15 @@ exception when serialization_failure or lock_not_available or unique_violation t
     null;
 end $body$;
 
+-- Rises with every fence, and can be read without a query or a snapshot.
+create sequence if not exists <<gate>>.fences;
+
+-- While this stays the same, a session that was found free to claim still is. Read it under the lock.
+create or replace function <<gate>>.moment(claimant text) returns text language sql as $body$
+    select concat(pg_sequence_last_value('<<gate>>.fences'), '|', claimant, '|', current_setting('application_name'),
+        date_trunc('second', statement_timestamp()))
+$body$;
+
 create or replace function <<gate>>.may_claim(queue text, claimant text) returns boolean
 language plpgsql set lock_timeout = 0 as $body$
 declare
@@ -128,20 +138,22 @@ begin
     end if;
     select bool_or(field <> 'paused' or (name = queue) is not false) into is_barred from <<gate>>.settings
     where value = (field <> 'enabled') and (field = 'paused' or name = label[1] and version in ('', label[2]));
-    if is_barred is null and <<claims_in_batches>> then
-        -- Nothing can change while the lock is held, so the transaction's other rows need not ask.
-        perform set_config('<<gate>>.open', 'yes', true);
+    if is_barred is null then
+        perform set_config('<<gate>>.free', <<gate>>.moment(claimant), false), <<open>>;
     end if;
     perform <<gate>>.note(coalesce(claimant, ''), queue);
     return is_barred is not true;
 end $body$;
 
 -- A poll that finds no job updates no row, so only a trigger on the statement sees it.
-create or replace function <<gate>>.note_poll() returns trigger
-language plpgsql security definer set search_path = pg_catalog, pg_temp as $body$
+-- Every name has its schema, because setting search_path, or a WHEN clause, would cost each update more than the rest.
+create or replace function <<gate>>.note_poll() returns trigger language plpgsql security definer as $body$
 begin
-    if current_query() ~* <<poll_literal>> and not starts_with(current_setting('application_name'), 'drydock ') then
-        perform <<gate>>.note(null, null);
+    if (case when pg_catalog.texteq(pg_catalog.current_setting('<<gate>>.polled', true), pg_catalog.concat(
+            pg_catalog.current_setting('application_name'), pg_catalog.date_trunc('second', pg_catalog.statement_timestamp())))
+        then false else pg_catalog.texticregexeq(pg_catalog.current_query(), <<poll_literal>>) end)
+    then
+        perform <<gate>>.note(null, null) where not pg_catalog.starts_with(pg_catalog.current_setting('application_name'), 'drydock ');
     end if;
     return null;
 end $body$;
@@ -160,6 +172,7 @@ begin
     perform set_config('lock_timeout', patience, true), set_config('idle_in_transaction_session_timeout',
         coalesce(nullif(current_setting('idle_in_transaction_session_timeout'), '0'), '20s'), true);
     perform pg_advisory_xact_lock(1146373972, hashtext('<<gate>>'));
+    perform nextval('<<gate>>.fences');
     -- A claim whose snapshot is older than this learns of it when it locks the row.
     update <<gate>>.installation set fences = fences + 1;
 exception when lock_not_available then

@@ -13,7 +13,9 @@ from drydock.db.connect import Connection
 from drydock.db.errors import IncompatibleSchemaError, InvalidInputError
 from drydock.db.literals import literal
 from drydock.gate.description import Description, load_description, read_description
-from drydock.gate.installing import candidates, check_shape, digest, filled, gate_sql, locate
+from drydock.gate.installing import digest, filled, gate_sql
+from drydock.gate.location import candidates, locate
+from drydock.gate.shape import check_shape
 from drydock.targets.base import Addition
 from drydock.targets.model import Feature, Queue, Version
 from drydock.targets.queries import Queries

@@ -14,13 +14,10 @@ claimed_at: (select max(at) from procrastinate_events where job_id = job.id and 
 failed_at: (select max(at) from procrastinate_events where job_id = job.id and type in ('failed', 'deferred_for_retry'))
 # Procrastinate's own limit for a stalled worker. It forgets the worker of a job when it prunes that worker.
 abandoned: >-
-  not exists (select from procrastinate_workers as worker
+  not exists (select from {schema}.procrastinate_workers as worker
     where worker.id = job.worker_id and last_heartbeat > now() - interval '30 seconds')
 # Retrying a stalled job is the same call as a worker's own retry. Only the heartbeat at that moment tells them apart.
-expiry: >-
-  old.status = 'doing' and new.status in ('todo', 'failed') and not exists (
-    select from {schema}.procrastinate_workers as worker
-    where worker.id = old.worker_id and last_heartbeat > now() - interval '30 seconds')
+expiry: old.status = 'doing' and new.status in ('todo', 'failed') and {abandoned}
 # Not procrastinate_retry_job_v2, which is new in 3.4 and fails on a job that was once asked to abort.
 retry: >-
   update {table} set status = 'todo', attempts = attempts + 1, scheduled_at = now(), abort_requested = false
