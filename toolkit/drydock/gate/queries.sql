@@ -129,12 +129,13 @@ group by function_name order by function_name
 -- if: deploy_ended
 -- open: A connection that asked for jobs before the deploy is still open (pid {pids}), so a worker may run old code: stop it. Behind a pooler, that cannot be told.
 -- gone: No worker has connected and asked for jobs since the deploy.
-select case when is_connected then 'open' else 'gone' end as finding, 'unknown' as verdict, array_agg(distinct pid::text) as pids,
-    array_agg(distinct 'of-connection-' || pid) filter (where is_connected) as doubts
-from <<gate>>.sessions join {expected} using (function_name) join <<gate>>.versions using (function_name, version)
-where version = 'unlabelled' and not retired and first_at < :drain_ended and (is_connected or not exists (
+select case when is_old then 'open' else 'gone' end as finding, 'unknown' as verdict, array_agg(distinct pid::text) as pids,
+    array_agg(distinct 'of-connection-' || pid) filter (where is_old) as doubts
+from <<gate>>.sessions join {expected} using (function_name) join <<gate>>.versions using (function_name, version),
+    coalesce(connected_since < :drain_ended, false) as is_old
+where version = 'unlabelled' and not retired and first_at < :drain_ended and (is_old or not exists (
     select from <<gate>>.sessions where function_name = 'default' and (is_connected or first_at >= :drain_ended)))
-group by is_connected
+group by is_old
 
 -- name: trial
 select case when is_steady then 'pass' else 'unknown' end as verdict, format(case when is_steady

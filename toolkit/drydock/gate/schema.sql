@@ -273,10 +273,11 @@ create or replace view <<gate>>.sessions as
 with listeners as materialized (
     select application_name, client_addr, backend_start from pg_catalog.pg_stat_activity
     where datname = current_database() and query ~* <<listener_literal>>)
-select *, (pid, application_name) in (select pid, application_name from pg_catalog.pg_stat_activity) or exists (
-    select from listeners where application_name = seen.application_name and client_addr is not distinct from address
-        and backend_start < first_at + interval '1 second') as is_connected
-from <<gate>>.seen;
+select seen.*, connected_since, connected_since is not null as is_connected
+from <<gate>>.seen, least(
+    case when (pid, application_name) in (select pid, application_name from pg_catalog.pg_stat_activity) then first_at end,
+    (select min(backend_start) from listeners where application_name = seen.application_name
+        and client_addr is not distinct from address and backend_start < first_at + interval '1 second')) as connected_since;
 
 -- A row for each label. Neither a pool of connections nor a pooler lets processes be counted.
 create or replace view <<gate>>.labels as
