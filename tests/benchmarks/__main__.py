@@ -49,8 +49,8 @@ def read_options():
         parser.error(f"there is no section {min(unknown)}; choose from {', '.join(SECTIONS)}")
     if options.rounds < 1 or not 0 < options.scale <= 1:
         parser.error("--rounds must be 1 or more, and --scale above 0 and at most 1")
-    if options.publish and (options.sections or options.scale != 1 or options.rounds != 3):
-        parser.error("the manual's figures come from one complete run, so --publish takes nothing else")
+    if options.publish and (options.sections not in ([], ["gate"]) or options.scale != 1 or options.rounds != 3):
+        parser.error("the manual's figures come from one complete run, so --publish takes nothing else but gate")
     return options
 
 
@@ -87,7 +87,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         peers = find_peers(folder) if WITH_PEERS.keys() & chosen else {}
         with LocalServer(durable=True, settings={"max_connections": "300"}) as server:
-            show("setup", describe_setup(server, peers), options.publish)
+            show("setup", describe_setup(server, peers), options.publish and not options.sections)
             rig = Rig(server, Path(folder), options.rounds, options.scale, list(peers))
             for name in chosen:
                 print(name, flush=True)

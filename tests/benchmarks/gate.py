@@ -15,7 +15,7 @@ from tests.support.runs import Watcher
 
 
 def _drain(rig, system, is_gated):
-    jobs = rig.sized(system.drain_jobs[0])
+    jobs = rig.sized(max(system.drain_jobs[0], 3000))
     with system.database(rig) as database:
         system.produce(database, "fill", jobs=jobs)
         if is_gated:

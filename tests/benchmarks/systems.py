@@ -65,7 +65,7 @@ GRAPHILE = System(
 )  # fmt: skip
 OBAN = System(
     "Oban", _python("oban"), "select not exists (select from oban_jobs where state <> 'completed')",
-    {"limit": 500}, "limit 500", (20_000, 0),
+    {"limit": 500}, "limit 500", (8000, 0),
 )  # fmt: skip
 PG_BOSS = System(
     "pg-boss", _node("pg_boss"),
