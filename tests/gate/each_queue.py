@@ -186,6 +186,13 @@ class EachQueue:
         assert outcome.ok, outcome
         assert all(fleet.record.has("finished", job) for job in jobs)
 
+    def test_the_scripts_replay_and_recover(self, start, local_server, tmp_path):
+        fleet = start(IDLE)
+        psql, jobs = Psql(local_server.bindir / "psql", fleet.dsn, tmp_path), fleet.add_dead_jobs(fleet.lanes[0], 7)
+        psql("replay-dead-jobs", target=fleet.target, queue="default", pause="0")
+        assert all(fleet.record.has("finished", job) for job in jobs)
+        psql("recover-stuck-jobs", target=fleet.target, running_for="1h")
+
     @pytest.mark.parametrize("runbook", ["canary", "retire-function", "restart-workers"])
     def test_what_it_cannot_do_is_refused(self, start, runbook):
         params = UPDATE | {"deploy": "true"} if runbook == "canary" else {"function": "default"}

@@ -53,6 +53,9 @@ def statuses(conn):
 class TestProcrastinate(EachQueue):
     fleet_type = ProcrastinateFleet
 
+    def test_the_demo(self, cli):
+        assert "No job was lost" in cli("demo", "--target", "procrastinate").stdout
+
     @pytest.mark.parametrize("is_pruned", [False, True])
     def test_a_stalled_job_retried_under_a_live_handler_is_unknown(self, start, dsn, conn, target, is_pruned):
         async def retry_stalled(manager):

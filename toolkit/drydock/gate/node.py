@@ -124,6 +124,6 @@ def _numbers(version: str) -> tuple[int, ...]:
 
 def _environment(dsn: str) -> dict[str, str]:
     """With no way to the user's own database, which these packages would take from it."""
-    kept = {name: value for name, value in os.environ.items() if not name.startswith(("PG", "DATABASE_", "GRAPHILE_"))}
+    kept = {name: value for name, value in os.environ.items() if name in ("PATH", "HOME", "LD_LIBRARY_PATH")}
     names = {"dbname": "database", "application_name": "appname"}
     return kept | {f"PG{names.get(key, key).upper()}": str(value) for key, value in conninfo_to_dict(dsn).items()}

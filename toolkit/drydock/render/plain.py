@@ -55,6 +55,7 @@ class PlainStep:
 
     def preconditions(self) -> list[Block]:
         queries = self.at.statements.requires if self._template is None else ()
+        self._values |= self.at.statements.progress.first_values() if queries else {}
         queries = (SQL["is_ready"], *queries, *[SQL["fence_is_whole"]] * self.at.fences_functions)
         return [block for query in queries for block in self.asked(query)]
 

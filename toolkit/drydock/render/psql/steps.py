@@ -86,6 +86,7 @@ class StepSql:
             yield str(getattr(self._template, "preflight", str)()).strip()
             return
         statements = self.at.statements
+        self._values |= statements.progress.first_values()
         yield from (self.judged(query, ":dd_require") for query in statements.requires)
         yield from (self.judged(query, WARN) for query in statements.warns)
         if isinstance(command := statements.language, DrydockCommand) and (more := command.trial(self._values)):
@@ -127,7 +128,6 @@ class StepSql:
     def _statements(self, patience: str) -> Iterator[str]:
         statements, out = self.at.statements, self._out
         first = statements.progress.first_values()
-        self._values |= first
         if progress := values.progress_values(statements.progress):
             yield f"select {literal(first)} as progress \\gset dd_"
         yield from map(self._part, statements.opening)
