@@ -94,7 +94,7 @@ def test_a_corruption_fires_its_check_and_no_other(busy, conn, findings, check, 
 
 
 def test_every_check_is_seen_to_fire(conn):
-    tested_apart = {"abandoned-run", "left-fence", "invalid-index", "vacuum", "sequences"}
+    tested_apart = {"abandoned-run", "left-fence", "fence-by-hand", "invalid-index", "vacuum", "sequences"}
     assert {check for check, _, _ in CORRUPTIONS} | tested_apart == {
         each.name for each in invariants_for(NativeTarget(conn))
     }

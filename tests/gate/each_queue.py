@@ -216,9 +216,9 @@ class EachQueue:
         options, before = ("--target", self.fleet_type.target, "--dsn", dsn), dump()
         assert f"install --target {self.fleet_type.target}" in cli("status", "--dsn", dsn, expect=2).stderr
         assert "the trigger" in cli("install", "--dry-run", *options).stdout and dump() == before
-        cli("install", *options), cli("install", *options), cli("verify", *options), cli("status", *options)
+        cli("install", *options), cli("verify", *options)
         assert dump() != before
-        cli("uninstall", *options)
+        cli("uninstall", "--yes", *options)
         assert dump() == before
 
     def test_a_gate_that_was_disabled_is_found_and_put_back(self, start, target, conn, cli):

@@ -1,11 +1,13 @@
 """A team's own queue, from the command line."""
 
+import re
 import sys
 
 import pytest
 
 from drydock import engine
 from drydock.db.errors import DrydockError
+from drydock.targets.model import Setting
 from tests.gate.own_queue import CLAIM, FILE, claim
 from tests.render.conftest import Psql
 from tests.support.runs import Watcher
@@ -155,3 +157,42 @@ def test_a_bad_file_is_refused_before_anything_changes(bare, conn):
             if words not in str(error) or error.exit_code != 2:
                 wrong[words] = error
     assert not wrong and not scalar(conn, "select count(*) from pg_trigger where tgrelid = 'jobs'::regclass")
+
+
+def test_the_page_has_a_blank_for_the_version_and_retires_the_others(shop, conn, cli):
+    for label in ("default@v1", "default@v2"):
+        claim(shop.session(label))
+    page = cli("render", "update-workers", "--target", str(shop.file), "-pfunction=default").stdout
+    [retire] = [code for code in re.findall(r"```sql\n(.*?)```", page, re.DOTALL) if "set('retired'" in code]
+    conn.execute(retire.replace("<version>", "v2"))
+    assert [each.label for each in shop.target.versions() if not each.retired] == ["v2"]
+
+
+def test_verify_warns_of_a_fence_that_a_script_left(shop, cli):
+    shop.target.write({Setting("enabled", "default"): False}, "ada", "by hand: update-workers, to be restored")
+    assert "ada stopped the claims of default" in cli("verify", *SHOP).stdout
+    assert "--yes" in cli("uninstall", *SHOP, expect=2).stderr
+
+
+def test_a_table_that_names_neither_worker_nor_time_leaves_a_way_out(bare, cli):
+    bare.install(FILE.partition("waiting")[0])
+    bare.add()
+    claim(bare.session())
+    check = bare.drained()
+    assert not check.passed and check.details == ("job 1: running",) and check.given(check.doubts).passed
+    assert "requeue, claimed_at" in cli("run", "recover-stuck-jobs", *SHOP, expect=2).stderr
+
+
+def test_recovering_says_which_silent_jobs_it_leaves(shop):
+    shop.add()
+    claim(worker := shop.session())
+    worker.close()
+    wait_until(lambda: shop.drained().doubts)
+    [warning] = engine.preview("recover-stuck-jobs", {}, dsn=shop.dsn, target="shop").warnings
+    assert "leaves 1 job" in warning and "running_for" in warning
+
+
+def test_a_pause_warns_that_other_queues_may_stall(shop):
+    shop.add()
+    window = engine.preview("maintenance-window", {"queue": "default", "command": "true"}, dsn=shop.dsn, target="shop")
+    assert any("may stall" in warning for warning in window.warnings)

@@ -131,7 +131,7 @@ class TestPgQueuer(EachQueue):
         assert target.drained(["emails"], []).passed
 
     def test_its_upgrade_works_with_the_gate_in_place(self, dsn, conn, target, cli):
-        cli("uninstall", "--target", "pgqueuer")
+        cli("uninstall", "--yes", "--target", "pgqueuer")
         conn.execute("alter table pgqueuer alter id type integer, drop slot, drop headers")
         cli("install", "--target", "pgqueuer")
         target.write({FENCE: False}, "test", "")

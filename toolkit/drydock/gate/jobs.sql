@@ -104,7 +104,7 @@ from <<gate>>.labels;
 
 -- What a drain of these functions or queues waits for. With only_barred, a version that may still claim does not count.
 create or replace function <<gate>>.in_the_way(function_names text[], queue_names text[], only_barred boolean)
-returns table (finding text, verdict text, job text, kind text, worker text, age interval, doubts text[])
+returns table (finding text, verdict text, line text, age interval, doubts text[])
 language sql stable rows 10 set jit = off as $body$
     with stopped as (
         -- Since when each has claimed nothing that counts.
@@ -114,10 +114,14 @@ language sql stable rows 10 set jit = off as $body$
             else 'infinity' end as since
         from <<gate>>.functions as function where function_name = any(function_names)
     )
-    select case when is_silent then 'silent' else 'running' end, case when is_silent then 'unknown' else 'fail' end,
-        id::text, kind, concat_ws(' ', worker, '(' || function_name || '@' || version || ')'), clock_timestamp() - claimed_at,
-        case when is_silent then array[case worker when 'unknown' then 'of-job-' || id else translate(worker, ',', '-') end] end
-    from <<gate>>.running as job
+    select finding, case finding when 'running' then 'fail' else 'unknown' end,
+        concat('job ', id, ' (' || kind || ')', ': running', ' for ' || date_trunc('second', age),
+            ' on worker ' || nullif(worker, 'unknown'), ' (' || function_name || '@' || version || ')', ', silent' || case when is_silent then '' end),
+        age, case when finding <> 'running' then array[case worker when 'unknown' then 'of-job-' || id else translate(worker, ',', '-') end] end
+    from <<gate>>.running as job, lateral (
+        -- With neither a worker nor a time, only an operator can tell that a job's worker has died.
+        select case when is_silent then 'silent' when worker = 'unknown' and claimed_at is null then 'untold' else 'running' end,
+            clock_timestamp() - claimed_at) as found (finding, age)
     where queue = any(queue_names) or exists (
         select from stopped where case
             when job.function_name is not null then job.function_name = stopped.function_name and (is_whole or exists (
@@ -128,12 +132,13 @@ language sql stable rows 10 set jit = off as $body$
         end)
     union all
     -- The queue gave up waiting for these, which does not stop their handlers.
-    select 'expired', 'unknown', id::text, kind, 'unknown', clock_timestamp() - expired_at, array['of-job-' || id]
+    select 'expired', 'unknown', concat('job ', id, ' (' || kind || ')', ': expired ', date_trunc('second', clock_timestamp() - expired_at), ' ago'),
+        clock_timestamp() - expired_at, array['of-job-' || id]
     from <<gate>>.expired_jobs((
         select greatest(least(min(since), now()), now() - interval '1 day') - interval '10 minutes' from (
             select since from stopped union all select changed_at from <<gate>>.queues where queue = any(queue_names) and paused
         ) as stops))
     where cardinality(function_names) > 0 or queue = any(queue_names)
     union all
-    select 'broken', 'unknown', null, fault, null, null, null from <<gate>>.faults()
+    select 'broken', 'unknown', fault, null, null from <<gate>>.faults()
 $body$;

@@ -58,7 +58,7 @@ select from {strays}
 -- about: Why the label would not tell old workers from new
 -- if: labelled
 -- invalid: No worker can report the label {label}. It has at most 63 letters, digits and _ . : @ / + -.
--- missing: The workers of {label} carry version labels, so old code could only be kept out by its label. Add: -p version=VERSION
+-- missing: The workers of {label} carry version labels, so old code could only be kept out by its label. Give the parameter version.
 -- strays: Workers without a label are claiming, and this run does not stop them. Stop them with: drydock function disable default --target <<name>>
 -- elsewhere: No worker belongs to the function default, so this run would stop none. Their application_name reads as FUNCTION@VERSION: {label}. Name that function.
 -- remedy: Nothing was changed. <<labels>>
@@ -94,18 +94,20 @@ where function_name = any(:function) and enabled
 
 -- name: drained
 -- running: {total:job} still running.
--- silent: {total:job} may be running, on a worker that has gone silent (to requeue them: drydock run recover-stuck-jobs --target <<name>> -p running_for=DURATION).
+-- silent: {total:job} may be running, on a worker that has gone silent.<<to_requeue>>
+-- untold: {total:job} still marked as running. The table does not show whether their workers live.
 -- expired: {total:job} expired, which does not stop a handler.
--- broken: Claims may be going on, because {kind}. Put the gate back with: <<install>>
--- each: job {job} ({kind}): {finding} for {age}, on worker {worker}
+-- broken: Claims may be going on, because of what follows. Put the gate back with: <<install>>
+-- each: {line}
 select * from <<gate>>.in_the_way(:function, '{}', :after_deprecate) order by age desc
 
 -- name: queues_drained
 -- running: {total:job} still running.
--- silent: {total:job} may be running, on a worker that has gone silent (to requeue them: drydock run recover-stuck-jobs --target <<name>> -p running_for=DURATION).
+-- silent: {total:job} may be running, on a worker that has gone silent.<<to_requeue>>
+-- untold: {total:job} still marked as running. The table does not show whether their workers live.
 -- expired: {total:job} expired, which does not stop a handler.
--- broken: Claims may be going on, because {kind}. Put the gate back with: <<install>>
--- each: job {job} ({kind}): {finding} for {age}, on worker {worker}
+-- broken: Claims may be going on, because of what follows. Put the gate back with: <<install>>
+-- each: {line}
 select * from <<gate>>.in_the_way('{}', :queue, false) order by age desc
 
 -- name: prompt_workers
@@ -115,10 +117,10 @@ select <<gate>>.wake()
 -- name: confirmed
 -- pass: {wanted} is asking for jobs.
 -- unknown: {wanted} has a worker, which has not asked for a job since the step began.
--- fail: {wanted} has no worker that asks for jobs{others}.
+-- fail: {wanted} has no worker that asks for jobs. Those that do: {asking}.
 select concat_ws(' ', function_name, :version) as wanted,
     case when bool_or(heartbeat_at >= :heard_since) then 'pass' when count(version) > 0 then 'unknown' else 'fail' end as verdict,
-    (select '; these do: ' || string_agg(function_name || '@' || version, ', ') from <<gate>>.labels where present) as others
+    (select coalesce(string_agg(function_name || '@' || version, ', '), 'none') from <<gate>>.labels where present) as asking
 from {expected} left join (
     select * from <<gate>>.labels where present and state <> 'retired' and version = coalesce(:version, version)
 ) as label using (function_name)
@@ -172,6 +174,10 @@ from {dead_backlog} where queue in (select queue from <<gate>>.queues where paus
     or (select bool_and(state <> 'active') from <<gate>>.labels)
 
 -- For a description with requeue.
+
+-- name: rescue_is_whole
+-- fail: This leaves {total:job} on a worker that has gone silent, because <<name>> does not take it for dead yet.<<to_requeue>>
+select from <<gate>>.running where is_silent and not is_abandoned
 
 -- name: rescued
 select count(*) filter (where <<gate>>.put_back(id, false)) as jobs

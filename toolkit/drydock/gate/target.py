@@ -17,7 +17,7 @@ from drydock.gate.installing import digest, filled, gate_sql
 from drydock.gate.location import candidates, locate
 from drydock.gate.shape import check_shape
 from drydock.targets.base import Addition
-from drydock.targets.model import Feature, Queue, Version
+from drydock.targets.model import Feature, Queue, Version, Worker
 from drydock.targets.queries import Queries
 from drydock.targets.sql import SqlTarget
 from drydock.wording import count, listing
@@ -26,6 +26,12 @@ if TYPE_CHECKING:
     from drydock.migrate.reading.directives import Contract
 
 UNLABELLED = "unlabelled"
+_TO_REQUEUE = (
+    " To requeue them, run"
+    " drydock run recover-stuck-jobs --target {} -p running_for=DURATION"
+    " with a time just under theirs. It takes live workers' older jobs too."
+)
+_KEYS = {Feature.DEAD_JOBS: ("retry", "dead", "failed_at"), Feature.RESCUING: ("requeue", "claimed_at")}
 _GATES = """
     select nspname from pg_catalog.pg_namespace join pg_catalog.pg_class on relnamespace = pg_namespace.oid
     where nspname like 'drydock\\_%' and relname = 'installation'
@@ -46,6 +52,7 @@ class GatedTarget(SqlTarget):
             cls.install_command = f"drydock install --target {shlex.quote(option or cls.name)}"
             words = {"name": cls.name, "install": cls.install_command, "labels": described.labels}
             words = {key: " ".join(text.replace("{", "(").replace("}", ")").split()) for key, text in words.items()}
+            words["to_requeue"] = _TO_REQUEUE.format(cls.name) * described.has("requeue")
             text = Path(__file__).with_name("queries.sql").read_text(encoding="utf-8")
             spans = literal(described.claims_span_queues and described.has("queue"))
             cls.queries = Queries(filled(text, gate=described.gate, claims_span_queues=spans, **words))
@@ -53,9 +60,13 @@ class GatedTarget(SqlTarget):
 
     @classmethod
     def implied_features(cls) -> frozenset[Feature]:
-        needs = {Feature.DEAD_JOBS: "retry", Feature.RESCUING: "requeue"}
         supplied = super().implied_features()
-        return frozenset(each for each in supplied if each not in needs or cls.description.has(needs[each]))
+        return frozenset(each for each in supplied if cls.description.has(*_KEYS.get(each, ())))
+
+    @classmethod
+    def without(cls, feature: Feature) -> str:
+        keys = _KEYS.get(feature)
+        return f"Give the target's file {listing(keys)}, and install it again." if keys else super().without(feature)
 
     @staticmethod
     def of_file(path: Path) -> "type[GatedTarget]":
@@ -114,6 +125,10 @@ class GatedTarget(SqlTarget):
     def versions(self, functions: Sequence[str] | None = None) -> list[Version]:
         return super().versions(functions) if self._installed() else []
 
+    def workers(self, functions: Sequence[str] | None = None) -> list[Worker]:
+        """These workers never say that they have stopped, so silence with no job is how they go."""
+        return [each for each in super().workers(functions) if each.state != "silent" or each.running]
+
     def queues(self) -> list[Queue]:
         counts = defaultdict[str, Counter[str]](Counter)
         for row in self.gate_rows("select * from <<gate>>.counts()"):
@@ -135,7 +150,8 @@ class GatedTarget(SqlTarget):
 
     def diagnose(self, functions: Sequence[str]) -> list[str]:
         lines = super().diagnose(functions)
-        if any(worker.version == UNLABELLED for worker in self.workers()):
+        unlabelled = [each for each in self.workers() if each.version == UNLABELLED and each.state != "silent"]
+        if any(each.state == "retired" or each.function not in functions for each in unlabelled):
             lines.append(
                 "Workers without a label have asked for jobs. If those are the new ones, their label has not reached "
                 f"the database. {self.description.labels}"

@@ -104,6 +104,10 @@ def _blocks(section: Section) -> list[Block]:
 
 def _preconditions(script: Script) -> list[Block]:
     blocks: list[Block] = []
+    if script.target.labels_are_optional and any(v.param.type == "version" for v in script.outline.variables.values()):
+        blocks.append(
+            Block("If the workers carry no label, their function is default and their version is unlabelled.")
+        )
     for at in (each.at for each in (*script.steps, *script.checks) if not each.at.step.planned.ruled_out):
         with suppress(InexpressibleError):
             blocks += [] if at.lacks else PlainStep(at).preconditions()

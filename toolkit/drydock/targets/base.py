@@ -96,6 +96,11 @@ class Target(ABC):
         return {name: feature in cls.features for name, feature in traits.items()}
 
     @classmethod
+    def without(cls, feature: Feature) -> str:
+        """What to do about a step that needs a feature which it lacks."""
+        return "Use a runbook without that step."
+
+    @classmethod
     def is_present(cls, conn: Connection) -> bool:
         """Whether an operator who named no target may have meant this one."""
         return False
@@ -248,4 +253,5 @@ class Target(ABC):
         with self.conn.cursor(row_factory=dict_row) as cursor:
             for statement in binding.statements():
                 cursor.execute(statement.encode())
-            return binding.words, cursor.fetchall() if binding.condition and cursor.description else []
+            # A query with no columns has rows too.
+            return binding.words, cursor.fetchall() if binding.condition and cursor.description is not None else []

@@ -76,6 +76,8 @@ select * from unnest(:fields, :names, :versions) as wanted (field, name, version
 
 -- name: pause_is_narrow
 
+-- name: rescue_is_whole
+
 -- name: prompt_workers
 
 -- name: deprecate

@@ -11,6 +11,8 @@ from drydock.wording import count, listing
 
 Value = bool | float | None
 Field = Literal["enabled", "retired", "share", "paused"]
+TO_BE_RESTORED = ", to be restored"
+"""Ends the reason of a fence that a page or a psql script has put up."""
 
 
 class Feature(StrEnum):

@@ -9,6 +9,7 @@ from drydock.engine.journal.reading import Run
 from drydock.engine.journal.session import Session
 from drydock.engine.journal.settings import read_existing
 from drydock.migrate.drift import find_drift
+from drydock.targets.model import TO_BE_RESTORED, Function, Queue
 from drydock.wording import listing, sentence
 
 
@@ -32,6 +33,16 @@ def _left_fences(session: Session) -> Iterator[Violation]:
             if found and setting.blocks_claims(found.value) and found.revision == recorded.revision:
                 message = sentence(f"{setting} was left {setting.spell(found.value)} by run {run.id}, so its jobs wait")
                 yield Violation(message, run.next_commands, (f"set {found.attribution()}",))
+
+
+def _fences_by_hand(session: Session) -> Iterator[Violation]:
+    functions, queues = session.target.functions(), session.target.queues()
+    held: list[Function | Queue] = [*(each for each in functions if not each.enabled), *(q for q in queues if q.paused)]
+    for each in (each for each in held if (each.reason or "").endswith(TO_BE_RESTORED)):
+        yield Violation(
+            f"{each.changed_by} stopped the claims of {each.name} with a page or a script, and has not restored them.",
+            "If that is no longer under way, put back the value that it recorded.",
+        )
 
 
 def _drift(session: Session) -> Iterator[Violation]:
@@ -81,6 +92,7 @@ _VACUUM_HOLDERS = """
 COMMON = (
     Invariant("abandoned-run", "Every open run has an executor.", _abandoned_runs),
     Invariant("left-fence", "No fence or pause was left by an abandoned run.", _left_fences),
+    Invariant("fence-by-hand", "No page or script has a fence or a pause up.", _fences_by_hand, severity="warning"),
     Invariant("schema-drift", "Drydock's schemas are as they were installed.", _drift),
     Invariant("sequences", "Drydock's sequences are ahead of the numbers in use.", sequences_left_behind),
     Invariant("invalid-index", "No index is invalid.", _invalid_indexes),

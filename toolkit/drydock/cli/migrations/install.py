@@ -5,19 +5,20 @@ from typing import Annotated
 
 import typer
 
-from drydock.cli.options import Dsn, Env, Json, TargetName
-from drydock.cli.output import print_json, say, text
+from drydock.cli.options import Dsn, Env, Json, TargetName, Yes
+from drydock.cli.output import err, print_json, say, text
 from drydock.cli.parsing import each_once
+from drydock.cli.queue.common import DryRun, require_consent
 from drydock.cli.views.migrating import Deadline, LockTimeout, View, limits_from
 from drydock.db.connect import connect
 from drydock.db.errors import InvalidInputError, SubjectHeldError, translated_errors
-from drydock.db.schema import OPS
+from drydock.db.schema import OPS, QUEUE
 from drydock.engine.journal.reading import History
 from drydock.engine.journal.session import target_type
 from drydock.migrate import install as installer
 from drydock.targets.base import DEFAULT_TARGET, Addition, Target
+from drydock.targets.registry import targets_present
 
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and change nothing.")]
 _DONE = {
     "installed": "installed at version {after}",
     "upgraded": "upgraded from version {before} to {after}",
@@ -57,6 +58,13 @@ def install(
         with translated_errors(), connect(dsn, purpose="install") as conn:
             addition = chosen(conn).addition(schema)
             changes = installer.plan_install(conn, chosen.schemas, repair)
+            is_first = chosen.name == DEFAULT_TARGET and not QUEUE.installed(conn)
+            for other in targets_present(conn) if is_first else ():
+                say(
+                    f"This is for Drydock's own queue. For this database's {other.name}, run: {other.install_command}",
+                    style="yellow",
+                    console=err,
+                )
     if as_sql:
         exported = installer.export_sql(chosen.schemas, _versions(since))
         exported += f"\nbegin;\nset local lock_timeout = '2s';\n{addition.sql}\ncommit;\n" if addition else ""
@@ -81,6 +89,7 @@ def install(
 
 def uninstall(
     target: TargetName = DEFAULT_TARGET,
+    yes: Yes = False,
     dry_run: DryRun = False,
     lock_timeout: LockTimeout = "100ms",
     deadline: Deadline = "5m",
@@ -98,6 +107,8 @@ def uninstall(
                     f"Run {run.id} is open on {run.target}, so nothing was changed.", run.next_commands
                 )
     if not dry_run:
+        if not yes:
+            require_consent(f"drop the fences, pauses and retirements of {chosen.name}, so that every worker may claim")
         installer.apply_sql(dsn, removal.name, removal.sql, limits, View(verb=None))
     if json:
         print_json({"target": chosen.name, "dry_run": dry_run, "gate": removal.parts})

@@ -38,7 +38,8 @@ def render(
 
     A parameter that you leave out becomes a psql variable, which the script demands: psql -v NAME=VALUE.
     """
-    script = write_script(load_runbook(runbook), parse_assignments(param or []), find_target(target))
+    loaded, given = load_runbook(runbook), parse_assignments(param or [])
+    script = write_script(loaded, given, find_target(target), for_page=form != "sql")
     if script.lacking:
         raise InvalidInputError(script.lacking, "Use a runbook without that step.")
     # Not through say(): the script declares UTF-8, and what would be masked in it has been refused.

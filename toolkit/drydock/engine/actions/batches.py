@@ -102,7 +102,9 @@ class RescueJobs(Batched):
     """Requeues every job whose lease has run out, in any queue, as a live worker would. Results: `rescued`."""
 
     sample_data = frozenset({SampleData.LAPSED_JOB})
-    statements = Statements(turn=(Note(SQL["rescue_batch"]),), progress=_Rescuing, results=("rescued",))
+    statements = Statements(
+        warns=(SQL["rescue_is_whole"],), turn=(Note(SQL["rescue_batch"]),), progress=_Rescuing, results=("rescued",)
+    )
 
     def describe(self) -> str:
         return "Requeue the jobs whose lease has run out"

@@ -8,14 +8,15 @@ from drydock.engine.planning.plan import Plan, PlannedStep
 from drydock.engine.planning.renewal import command_param, commands_after
 from drydock.engine.steps.context import Context
 from drydock.engine.steps.operator import Preview, PreviewedStep
+from drydock.targets.base import Target
 from drydock.targets.model import Feature, function_subject
 from drydock.targets.queries import DEFAULTS
 
 
-def missing_feature(step_id: str, target: str, feature: Feature) -> InvalidInputError:
+def missing_feature(step_id: str, target: Target | type[Target], feature: Feature) -> InvalidInputError:
     return InvalidInputError(
-        f"Step {step_id} cannot be done on {target}, which has no {feature}.",
-        "Nothing was changed. Use a runbook without that step.",
+        f"Step {step_id} cannot be done on {target.name}, which has no {feature}.",
+        f"Nothing was changed. {target.without(feature)}",
     )
 
 
@@ -27,7 +28,7 @@ def run_preflight(session: Session, plan: Plan) -> Preview:
         warnings = []
         for step, action in plan.known_actions():
             for feature in sorted(action.needs() - ctx.target.features):
-                raise missing_feature(step.id, ctx.target.name, feature)
+                raise missing_feature(step.id, ctx.target, feature)
             warnings += action.preflight(ctx)
         warnings += _review_fences(ctx, plan)
         _require_renewal(ctx, plan)

@@ -38,7 +38,7 @@ def plan_for(runbook: Runbook, given: Given, target: type[Target] | Target) -> P
                         f"Step {step.id} needs workers that carry version labels.",
                         f"Nothing was changed. Add: -p {min(used & left_out)}=VERSION",
                     )
-                raise missing_feature(step.id, target.name, Feature.VERSIONS)
+                raise missing_feature(step.id, target, Feature.VERSIONS)
     return plan
 
 

@@ -24,6 +24,7 @@ from drydock.render.psql.terms import InexpressibleError, NotKnownError, one_lin
 from drydock.render.psql.values import condition_sql
 from drydock.render.psql.writer import only_if
 from drydock.targets.base import Target
+from drydock.targets.model import Feature
 from drydock.targets.queries import Unknown
 from drydock.wording import listing
 
@@ -123,21 +124,23 @@ class Script:
             yield "\n".join((*comments, f"\\echo {heading}", section.sql))
 
 
-def write_script(runbook: Runbook, given: Given, target: type[Target]) -> Script:
+def write_script(runbook: Runbook, given: Given, target: type[Target], *, for_page: bool = False) -> Script:
     """A step that has no SQL says why; `Script.text` then refuses."""
+    # A page leaves out what is optional, and without its version it would retire nothing.
+    versions_optional = Feature.VERSIONS not in target.features if for_page else not target.needs_version()
     if problems := lint_plan(example_plan(runbook, dict(given))):
         raise RunbookError(problems)
     for name in (name for name, value in given.items() if redact(as_text(value)) != as_text(value)):
         raise InvalidInputError(f"Parameter {name} holds a password.", f"Leave it out, and give psql: -v {name}=...")
-    script = _write(runbook, given, target)
+    script = _write(runbook, given, target, versions_optional)
     # What SQL cannot work out from a variable may be known from the parameter's default.
     needed = {name for section in script.obstacles for name in section.awaited}
     defaults = {name: p.default for name, p in runbook.params.items() if name in needed and p.default is not None}
-    return _write(runbook, defaults | dict(given), target) if defaults else script
+    return _write(runbook, defaults | dict(given), target, versions_optional) if defaults else script
 
 
-def _write(runbook: Runbook, given: Given, target: type[Target]) -> Script:
-    outline = make_outline(runbook, given, versions_optional=not target.needs_version())
+def _write(runbook: Runbook, given: Given, target: type[Target], versions_optional: bool) -> Script:
+    outline = make_outline(runbook, given, versions_optional=versions_optional)
     read = {
         (step.prefix, step_id)
         for step, expression in outline.expressions()

@@ -15,6 +15,7 @@ from drydock.render.outline import Outline
 from drydock.render.printing import target_macros
 from drydock.render.psql.terms import InexpressibleError, one_line, word
 from drydock.targets.base import Target
+from drydock.targets.model import TO_BE_RESTORED
 from drydock.targets.queries import DEFAULTS, Binding, Queries, Query, Unknown
 
 _HERE = Path(__file__).parent
@@ -26,7 +27,7 @@ _FIRST_VALUES = {"advice": "", "fall_back": "", "recorded": "[]", "wanted": "[]"
 
 
 def by_hand_reason(outline: Outline) -> str:
-    return f"by hand: {outline.runbook.name}{'' if outline.runbook.leaves_changes else ', to be restored'}"
+    return f"by hand: {outline.runbook.name}{'' if outline.runbook.leaves_changes else TO_BE_RESTORED}"
 
 
 def quietly(statements: Iterable[str]) -> str:

@@ -33,7 +33,7 @@ def read_procedures(folder: Path) -> Procedures:
         if name in procedures:
             origins = f"{procedures[name][0].runbook.origin} and {runbook.origin}"
             raise InvalidInputError(f"{origins} would both be the page {name}.", "Change the name: in one of them.")
-        scripts = [write_script(runbook, {}, target) for target in targets]
+        scripts = [write_script(runbook, {}, target, for_page=True) for target in targets]
         procedures[name] = [script for script in scripts if not script.lacking] or scripts[:1]
     return dict(sorted(procedures.items()))
 
