@@ -1,14 +1,17 @@
 """The options that nearly every command ends with, and what follows from them."""
 
 import shlex
+from contextlib import suppress
 from dataclasses import dataclass
 
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from rich.prompt import Confirm
 from rich.text import Text
 
 from drydock.cli.options import Dsn, Env, Json
-from drydock.cli.output import print_json, show, text
+from drydock.cli.output import err, is_interactive, print_json, show, text
 from drydock.db.connect import resolve_dsn
+from drydock.db.errors import DrydockError, InvalidInputError
 from drydock.db.redaction import MASK
 
 AGAIN = "With each command, give again:"
@@ -28,6 +31,15 @@ class Common:
         """A suggested command must reach the database that it was suggested for."""
         words = connection_words(self.dsn, self.env)
         return text(words and f"{AGAIN} {words}", "yellow")
+
+
+def require_consent(action: str) -> None:
+    if not is_interactive():
+        raise InvalidInputError(f"This would {action}. Nothing was changed.", "To go ahead, add --yes.")
+    with suppress(EOFError):
+        if Confirm.ask(text(f"{action[0].upper()}{action[1:]}?"), default=False, console=err):
+            return
+    raise DrydockError("Nothing was changed.")
 
 
 def connection_words(dsn: str | None, env: str | None) -> str:

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from drydock.cli.options import Dsn, Env, Json, TargetName, Yes
+from drydock.cli.common import require_consent
+from drydock.cli.options import DryRun, Dsn, Env, Json, TargetName, Yes
 from drydock.cli.output import err, print_json, say, text
 from drydock.cli.parsing import each_once
-from drydock.cli.queue.common import DryRun, require_consent
 from drydock.cli.views.migrating import Deadline, LockTimeout, View, limits_from
 from drydock.db.connect import connect
 from drydock.db.errors import InvalidInputError, SubjectHeldError, translated_errors

@@ -1,24 +1,21 @@
 """What the queue's command groups share."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated
 
 import typer
-from rich.prompt import Confirm
 
-from drydock.cli.common import Common
-from drydock.cli.options import Yes
-from drydock.cli.output import err, is_interactive, text
-from drydock.db.errors import DrydockError, InvalidInputError
+from drydock.cli.common import Common, require_consent
+from drydock.cli.options import DryRun, Yes
+from drydock.cli.output import text
+from drydock.db.errors import InvalidInputError
 from drydock.queue.client.operations.controls import QueueSummary
 from drydock.queue.client.operations.limits import Limit
 from drydock.queue.client.operations.schedules import Schedule
 
 Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Why, for whoever looks next.")]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would be done, and change nothing.")]
 
 
 def who_and_why(state: Limit | QueueSummary | Schedule) -> str:
@@ -38,15 +35,6 @@ class Consent(Common):
         elif ask and jobs and not self.yes:
             require_consent(action)
         return not self.dry_run
-
-
-def require_consent(action: str) -> None:
-    if not is_interactive():
-        raise InvalidInputError(f"This would {action}. Nothing was changed.", "To go ahead, add --yes.")
-    with suppress(EOFError):
-        if Confirm.ask(text(f"{action[0].upper()}{action[1:]}?"), default=False, console=err):
-            return
-    raise DrydockError("Nothing was changed.")
 
 
 def parse_time(spelled: str, name: str) -> datetime:

@@ -5,10 +5,10 @@ from typing import Annotated
 
 import typer
 
-from drydock.cli.common import Common
+from drydock.cli.common import Common, require_consent
 from drydock.cli.options import Yes
 from drydock.cli.output import Rows, text
-from drydock.cli.queue.common import Reason, require_consent, who_and_why
+from drydock.cli.queue.common import Reason, who_and_why
 from drydock.db.errors import ConfigurationError, InvalidInputError
 from drydock.queue.client import Client
 from drydock.queue.client.operations.schedules import Schedule
