@@ -5,8 +5,8 @@ import sys
 
 import pytest
 
+from drydock.cli import common as cli_common
 from drydock.cli.main import main
-from drydock.cli.queue import common as queue_common
 from tests.support.waiting import scalar
 
 
@@ -122,7 +122,7 @@ def test_many_jobs_need_consent_and_descendants_count(drydock, client):
 @pytest.mark.parametrize(("answer", "code", "status"), [("y\n", 0, "cancelled"), ("\n", 1, "ready"), ("", 1, "ready")])
 def test_a_terminal_is_asked(drydock, client, monkeypatch, answer, code, status):
     client.enqueue("k")
-    monkeypatch.setattr(queue_common, "is_interactive", lambda: True)
+    monkeypatch.setattr(cli_common, "is_interactive", lambda: True)
     monkeypatch.setattr(sys, "stdin", io.StringIO(answer))
     assert "Cancel 1 job?" in drydock("jobs cancel --kind k", expect=code)
     assert statuses(client) == [status]

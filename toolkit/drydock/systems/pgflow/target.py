@@ -19,7 +19,7 @@ from drydock.wording import suggest
 # It asks the catalog, which needs no right to the schema.
 _TABLES = """
     select relname from pg_catalog.pg_class join pg_catalog.pg_namespace on pg_namespace.oid = relnamespace
-    where nspname = 'pgflow' and relname in ('steps', 'worker_functions')
+    where nspname = 'pgflow' and relname in ('steps', 'workers', 'worker_functions')
 """
 _WORKERS = """
     select id::text, name, function_name as function, version, state, queues, started_at, count(job.what) as running,
