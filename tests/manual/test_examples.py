@@ -18,10 +18,10 @@ from tests.support.manual import (
 )
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "runbooks" / "manual").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "runbooks" / "manual").rglob("*.md"))]
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python", "sql")], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python", "sql")], ids=lambda page: page.stem)
 def test_python_and_sql_run_in_order(page, dsn, cli):
     run_examples(page, cli)
 
