@@ -48,8 +48,6 @@ SECTIONS = WITH_PEERS | {
     "commands": volume.commands,
     "on-call": on_call.on_call,
 }
-BY_THEMSELVES = ("gate", "on-call", "many-databases")
-"""No figure of another section is compared with theirs."""
 
 
 def read_options():
@@ -63,10 +61,8 @@ def read_options():
         parser.error(f"there is no section {min(unknown)}; choose from {', '.join(SECTIONS)}")
     if options.rounds < 1 or not 0 < options.scale <= 1:
         parser.error("--rounds must be 1 or more, and --scale above 0 and at most 1")
-    if options.publish and (
-        not set(options.sections) <= set(BY_THEMSELVES) or options.scale != 1 or options.rounds != 3
-    ):
-        parser.error(f"the manual's figures come from one run, so --publish takes only {', '.join(BY_THEMSELVES)}")
+    if options.publish and (options.scale != 1 or options.rounds != 3):
+        parser.error("--publish takes the full sizes and three rounds")
     return options
 
 
@@ -86,6 +82,8 @@ def describe_setup(server, peers):
 
 def show(name, block, is_published):
     print(f"\n{block}\n", flush=True)
+    for words, is_met in getattr(block, "goals", {}).items():
+        print(f"  {'met' if is_met else 'MISSED':6}  {words}", flush=True)
     if is_published:
         put_block(PAGE, name, str(block))
         if chart := getattr(block, "chart", None):
@@ -103,13 +101,13 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         peers = find_peers(folder) if WITH_PEERS.keys() & chosen else {}
         with LocalServer(durable=True, settings={"max_connections": "300"}) as server:
-            show("setup", describe_setup(server, peers), options.publish and not options.sections)
+            show("setup", describe_setup(server, peers), options.publish and "drain" in chosen)
             rig = Rig(server, Path(folder), options.rounds, options.scale, list(peers))
             for name in chosen:
                 print(name, flush=True)
                 tables.append(SECTIONS[name](rig))
                 show(name, tables[-1], options.publish)
-    sys.exit(any(table.has_miss for table in tables))
+    sys.exit(not all(all(table.goals.values()) for table in tables))
 
 
 if __name__ == "__main__":

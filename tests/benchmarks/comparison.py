@@ -4,9 +4,9 @@ import statistics
 from typing import NamedTuple
 
 from tests.benchmarks.chart import drain_chart
-from tests.benchmarks.report import Table, goal, ms, rate
+from tests.benchmarks.report import Table, ms, rate
 from tests.benchmarks.rig import drain_rate
-from tests.benchmarks.systems import DRYDOCK, PGQUEUER, System
+from tests.benchmarks.systems import DRYDOCK, GRAPHILE, PGQUEUER, System
 
 
 class Entry(NamedTuple):
@@ -32,13 +32,17 @@ def drain(rig):
 
     systems = [DRYDOCK, *rig.peers]
     results = rig.interleave([Entry(system, is_tuned) for system in systems for is_tuned in (True, False)], measure)
-    rows = []
+    rows, goals = [], {}
     for entry, figures in results.items():
         ratio = figures["rate"] / results[PGQUEUER, True]["rate"]
-        verdict = goal("2", ratio >= 2) if entry.system is DRYDOCK else ""
-        rows.append((str(entry), f"{rig.sized(entry.jobs):,}", rate(figures["rate"]), f"{ratio:.2f}", verdict))
+        if entry.system is DRYDOCK:
+            goals[f"{entry}: 2 times tuned PgQueuer"] = ratio >= 2
+        rows.append((str(entry), f"{rig.sized(entry.jobs):,}", rate(figures["rate"]), f"{ratio:.2f}"))
+    if GRAPHILE in rig.peers:
+        ratio = max(results[DRYDOCK, is_tuned]["rate"] for is_tuned in (True, False)) / results[GRAPHILE, True]["rate"]
+        goals[f"1.6 times tuned graphile-worker ({ratio:.2f})"] = ratio >= 1.6
     chart = drain_chart({each.name: (results[each, True]["rate"], results[each, False]["rate"]) for each in systems})
-    return Table(("System and settings", "Jobs", "Jobs/s", "Ratio to tuned PgQueuer", "Goal"), rows, chart)
+    return Table(("System and settings", "Jobs", "Jobs/s", "Ratio to tuned PgQueuer"), rows, goals, chart)
 
 
 def enqueue(rig):
@@ -56,8 +60,9 @@ def enqueue(rig):
         ("System", "In batches of 5,000, jobs/s", "One at a time, jobs/s"),
         [
             *((system.name, rate(figures["bulk"]), rate(figures["single"])) for system, figures in results.items()),
-            ("Drydock ÷ PgQueuer", f"{bulk:.2f} ({goal('goal 2.5', bulk >= 2.5)})", _against_one(single, single >= 1)),
+            ("Drydock ÷ PgQueuer", f"{bulk:.2f}", f"{single:.2f}"),
         ],
+        {"In batches, 2.5 times PgQueuer": bulk >= 2.5, "One at a time, level with PgQueuer": single >= 1},
     )
 
 
@@ -79,10 +84,7 @@ def pick_up(rig):
         ("System", "Median", "99th percentile"),
         [
             *((system.name, ms(cuts["p50"] / 1000), ms(cuts["p99"] / 1000)) for system, cuts in results.items()),
-            ("Drydock ÷ PgQueuer", *(_against_one(ratio, ratio <= 1) for ratio in ratios)),
+            ("Drydock ÷ PgQueuer", *(f"{ratio:.2f}" for ratio in ratios)),
         ],
+        {"The median, level with PgQueuer": ratios[0] <= 1, "The 99th percentile, likewise": ratios[1] <= 1},
     )
-
-
-def _against_one(ratio, is_met):
-    return f"{ratio:.2f} ({goal('goal 1', is_met)})"

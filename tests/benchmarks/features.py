@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tests.benchmarks.report import Table, goal, rate
+from tests.benchmarks.report import Table, rate
 from tests.benchmarks.rig import drain_rate
 from tests.benchmarks.systems import DRYDOCK
 
@@ -65,13 +65,9 @@ def measure(rig, case):
 
 def features(rig):
     results = rig.interleave(CASES, lambda case: measure(rig, case), is_close=True)
-    rows = []
-    for case, figures in results.items():
-        share = figures["rate"] / results[PLAIN]["rate"]
-        verdict = goal(f"{case.least_share:.0%}", share >= case.least_share) if case.least_share else ""
-        if case is BLOCKED:
-            kept = figures["rate"] / results[KEYED]["rate"]
-            # A tenth is what two runs of the same case differ by.
-            verdict = goal(f"No slower ({kept:.0%} of the row above)", kept >= 0.9)
-        rows.append((case.name, rate(figures["rate"]), f"{share:.0%}", verdict))
-    return Table(("Jobs", "Jobs/s", "Of the plain rate", "Goal"), rows)
+    shares = {case: figures["rate"] / results[PLAIN]["rate"] for case, figures in results.items()}
+    goals = {f"{case}: {case.least_share:.0%}": shares[case] >= case.least_share for case in CASES if case.least_share}
+    # A tenth is what two runs of the same case differ by.
+    goals["A blocked key slows no other"] = shares[BLOCKED] >= 0.9 * shares[KEYED]
+    rows = [(case.name, rate(results[case]["rate"]), f"{shares[case]:.0%}") for case in CASES]
+    return Table(("Jobs", "Jobs/s", "Of the plain rate"), rows, goals)

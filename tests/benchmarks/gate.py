@@ -7,7 +7,7 @@ from drydock import engine
 from drydock.checks.fleet.base import find_fleet
 from drydock.checks.fleet.fork_server import open_fork_server
 from drydock.checks.fleet.site import Pace, Shape
-from tests.benchmarks.report import Table, goal, ms, rate
+from tests.benchmarks.report import Table, ms, rate
 from tests.benchmarks.rig import drain_rate
 from tests.benchmarks.systems import gated_systems
 from tests.support.processes import DRYDOCK
@@ -51,20 +51,17 @@ def _rollout(rig, target):
     return {"stop": started - ended - (moments["up"] - moments["deploy"])}
 
 
-def _row(rig, system):
+def _row(rig, system, goals):
     rates = rig.interleave([False, True], lambda is_gated: _drain(rig, system, is_gated), is_close=True)
     bare, gated = rates[False]["rate"], rates[True]["rate"]
     [stop] = rig.interleave([system.name.lower()], lambda target: _rollout(rig, target)).values()
-    return (
-        f"{system}, {system.best_in_words}",
-        rate(bare),
-        rate(gated),
-        f"{gated / bare:.2f} ({goal('goal 0.95', gated / bare >= 0.95)})",
-        f"{ms(stop['stop'])} ({goal('goal 1 s', stop['stop'] <= 1)})",
-    )
+    goals[f"{system}: 0.95 of its rate"] = gated / bare >= 0.95
+    goals[f"{system}: claims stop for under 1 s"] = stop["stop"] <= 1
+    return f"{system}, {system.best_in_words}", rate(bare), rate(gated), f"{gated / bare:.2f}", ms(stop["stop"])
 
 
 def gate(rig):
     os.environ["NODE_PATH"] = str(rig.folder / "node_modules")
     headings = ("Queue and settings", "Jobs/s, no gate", "Jobs/s, open gate", "Ratio", "A rollout stops claims for")
-    return Table(headings, [_row(rig, system) for system in gated_systems(rig.peers)])
+    goals = {}
+    return Table(headings, [_row(rig, system, goals) for system in gated_systems(rig.peers)], goals)

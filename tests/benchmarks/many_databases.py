@@ -4,7 +4,7 @@ import json
 import time
 from contextlib import ExitStack
 
-from tests.benchmarks.report import Table, goal
+from tests.benchmarks.report import Table
 from tests.support.processes import DRYDOCK
 from tests.support.runs import SqlWorker
 
@@ -60,12 +60,12 @@ def many_databases(rig):
     few, many = rig.interleave(counts, lambda count: _update_workers(rig, counts[count])).values()
     growth, most = many["seconds"] / few["seconds"], max(few["connections"], many["connections"])
     return Table(
-        ("`update-workers` over databases on one server", "Result", "Goal"),
+        ("`update-workers` over databases on one server", "Result"),
         [
-            ("The whole command for 100 databases, less the deploy", f"{many['seconds']:.1f} s",
-             goal("5 s", many["seconds"] <= 5)),
-            ("The longest that one of them is fenced, less the deploy", f"{many['fenced']:.1f} s", ""),
-            ("The whole command, against 25 databases", f"{growth:.1f} times", goal("4 times", growth <= 4)),
-            ("The most connections seen to one database", f"{most:g}", goal("1", most <= 1)),
+            ("The whole command for 100 databases, less the deploy", f"{many['seconds']:.1f} s"),
+            ("The longest that one of them is fenced, less the deploy", f"{many['fenced']:.1f} s"),
+            ("The whole command, against 25 databases", f"{growth:.1f} times"),
+            ("The most connections seen to one database", f"{most:g}"),
         ],
-    )  # fmt: skip
+        {"100 databases in 5 s": many["seconds"] <= 5, "Linear growth": growth <= 4, "One connection each": most <= 1},
+    )

@@ -3,10 +3,9 @@
 import subprocess
 import time
 
-from tests.benchmarks.report import Table, goal, ms
+from tests.benchmarks.report import Table, ms
 from tests.support.processes import DRYDOCK
 
-LONGEST_RATIO = 2.5
 FILE = "create table t{0} (id bigint primary key, name text not null);\ncreate index on t{0} (name);\n"
 
 
@@ -30,9 +29,7 @@ def many_files(rig):
         return {"seconds": seconds}
 
     figures = rig.interleave(commands, run, is_close=True)
-    rows = []
-    for name, figure in figures.items():
-        ratio = figure["seconds"] / figures["psql"]["seconds"]
-        verdict = "" if name == "psql" else goal(f"{LONGEST_RATIO}", ratio <= LONGEST_RATIO)
-        rows.append((name, ms(figure["seconds"]), f"{ratio:.1f}", verdict))
-    return Table((f"{len(files)} small files", "Time", "Times psql's", "Goal"), rows)
+    ratios = {name: figure["seconds"] / figures["psql"]["seconds"] for name, figure in figures.items()}
+    rows = [(name, ms(figures[name]["seconds"]), f"{ratio:.1f}") for name, ratio in ratios.items()]
+    goals = {"At most 2.5 times psql's time": max(ratios.values()) <= 2.5}
+    return Table((f"{len(files)} small files", "Time", "Times psql's"), rows, goals)

@@ -6,11 +6,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from drydock.db.connect import connect
-from tests.benchmarks.report import Table, goal, ms
+from tests.benchmarks.report import Table, ms
 from tests.support.processes import DRYDOCK
 from tests.support.waiting import wait_until_blocked_by
-
-LONGEST_STALL = 0.150
 
 
 def probe(dsn, stop):
@@ -57,11 +55,9 @@ def migration(rig):
         with rig.database() as database:
             return measure(database.dsn, [*commands[name], database.dsn], 5 * rig.scale)
 
-    rows = [
-        (name, ms(figures["stall"]), f"{figures['served']:,.0f}",
-         "" if name == "psql" else goal(ms(LONGEST_STALL), figures["stall"] <= LONGEST_STALL))
-        for name, figures in rig.interleave(commands, run).items()
-    ]  # fmt: skip
+    results = rig.interleave(commands, run)
     return Table(
-        ("`ALTER TABLE` behind a 5 s reader", "Longest stall of another query", "Queries served", "Goal"), rows
+        ("`ALTER TABLE` behind a 5 s reader", "Longest stall of another query", "Queries served"),
+        [(name, ms(figures["stall"]), f"{figures['served']:,.0f}") for name, figures in results.items()],
+        {"No stall over 150 ms": results["`drydock migrate up`"]["stall"] <= 0.150},
     )

@@ -2,7 +2,7 @@
 
 import time
 
-from tests.benchmarks.report import Table, goal
+from tests.benchmarks.report import Table
 from tests.benchmarks.volume import _MILLION, _RATE_SINCE, _add_finished
 from tests.support.processes import DRYDOCK
 
@@ -73,11 +73,10 @@ def on_call(rig):
         database.settle()
         times = rig.interleave(_COMMANDS, lambda command: _time_to_answer(database, command))
         rates = rig.interleave((_ALONE, *_COMMANDS), lambda command: _rate_beside(database, command, million, seconds))
-    rows = []
+    rows, goals = [], {}
     for command in _COMMANDS:
         took, share = times[command]["seconds"], rates[command]["rate"] / rates[_ALONE]["rate"]
-        rows.append(
-            (f"`drydock {command}`", f"{took:.2f} s", goal("1 s", took <= 1), f"{share:.0%}", goal("90%", share >= 0.9))
-        )
-    headings = ("With 1M jobs ready, 1M completed and 20,000 dead", "From start to exit", "Goal")
-    return Table((*headings, "A worker's rate in the 10 s after it starts", "Goal"), rows)
+        rows.append((f"`drydock {command}`", f"{took:.2f} s", f"{share:.0%}"))
+        goals[f"{command}: in 1 s, and a worker keeps 90% of its rate"] = took <= 1 and share >= 0.9
+    headings = ("With 1M jobs ready, 1M completed and 20,000 dead", "From start to exit")
+    return Table((*headings, "A worker's rate in the 10 s after it starts"), rows, goals)

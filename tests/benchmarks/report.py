@@ -3,26 +3,18 @@
 import re
 from dataclasses import dataclass, field
 
-_MISSED = "**missed**"
-
 
 @dataclass
 class Table:
     headings: tuple[str, ...]
     rows: list[tuple[str, ...]]
+    goals: dict[str, bool] = field(default_factory=dict)
+    """Whether each is met. They are for the terminal and the exit code: the manual gets only the figures."""
     chart: str | None = field(default=None, repr=False)
-
-    @property
-    def has_miss(self):
-        return any(_MISSED in cell for row in self.rows for cell in row)
 
     def __str__(self):
         head, *body = (f"| {' | '.join(row)} |" for row in (self.headings, *self.rows))
         return "\n".join([head, "|---" * len(self.headings) + "|", *body])
-
-
-def goal(words, is_met):
-    return f"{words}: {'met' if is_met else _MISSED}"
 
 
 def rate(jobs_a_second):

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import psutil
 
-from tests.benchmarks.report import Table, goal, ms
+from tests.benchmarks.report import Table, ms
 from tests.benchmarks.rig import WORKER, poll
 from tests.support.processes import DRYDOCK
 
@@ -66,15 +66,14 @@ def rollouts(rig):
     ways = {"update-workers": _update_workers, "rolling-update": _rolling_update}
     update, rolling = rig.interleave(ways, lambda name: ways[name](rig)).values()
     return Table(
-        ("Two supervised workers, busy with 10 ms jobs", "Result", "Goal"),
+        ("Two supervised workers, busy with 10 ms jobs", "Result"),
         [
-            ("`update-workers`: claiming stops for", ms(update["pause"]), ""),
-            ("The same, less the last handlers and the new worker's start-up", ms(update["own"]),
-             goal("500 ms", update["own"] <= 0.5)),
-            ("`rolling-update`: the longest gap between claims", ms(rolling["gap"]),
-             goal("100 ms", rolling["gap"] <= 0.1)),
+            ("`update-workers`: claiming stops for", ms(update["pause"])),
+            ("The same, less the last handlers and the new worker's start-up", ms(update["own"])),
+            ("`rolling-update`: the longest gap between claims", ms(rolling["gap"])),
         ],
-    )  # fmt: skip
+        {"update-workers adds 500 ms at most": update["own"] <= 0.5, "No gap over 100 ms": rolling["gap"] <= 0.1},
+    )
 
 
 def _timed_under_load(database, workers, statement):
@@ -86,18 +85,18 @@ def _timed_under_load(database, workers, statement):
     return time.perf_counter() - began
 
 
-def _fence_row(database, workers, load):
+def _fence_row(database, workers, load, goals):
     psutil.cpu_percent()
     fences = sorted(_timed_under_load(database, workers, _FENCE) for _ in range(11))
+    goals[f"A fence in 100 ms, with {load}"] = fences[-1] <= 0.1
     return (
         f"Fence, with {load} (processors {psutil.cpu_percent():.0f}% busy): the median and the slowest of 11",
         f"{ms(fences[5])}, {ms(fences[-1])}",
-        goal("100 ms", fences[-1] <= 0.1),
     )
 
 
 def fence(rig):
-    workers = max(int(50 * rig.scale), 2)
+    workers, goals = max(int(50 * rig.scale), 2), {}
     with rig.database() as database:
         database.fill(20_000)
         database.settle()
@@ -107,14 +106,14 @@ def fence(rig):
         poll(lambda: database.value("select count(*) from drydock.workers where listening") == workers, every=0.2)
         _timed_under_load(database, workers, "select")
         time.sleep(3)
-        rows = [_fence_row(database, workers, "3 s jobs")]
+        rows = [_fence_row(database, workers, "3 s jobs", goals)]
         database.fill(50_000, lambda n: {"priority": -1, "payload": {"seconds": 0.5}})
         _timed_under_load(database, workers, "select")
         time.sleep(3)
-        rows.append(_fence_row(database, workers, "0.5 s jobs"))
+        rows.append(_fence_row(database, workers, "0.5 s jobs", goals))
         deprecation = _timed_under_load(database, workers, "select count(*) from drydock.deprecate_workers('bench')")
         began = time.perf_counter()
         poll(lambda: not database.value("select exists (select from drydock.workers where present)"), every=0.02)
-        rows.append(("Deprecating them all, with 0.5 s jobs", ms(deprecation), ""))
-        rows.append(("From then until the last has stopped", ms(time.perf_counter() - began), ""))
-    return Table(("50 worker processes, each running ten jobs (one run)", "Result", "Goal"), rows)
+        rows.append(("Deprecating them all, with 0.5 s jobs", ms(deprecation)))
+        rows.append(("From then until the last has stopped", ms(time.perf_counter() - began)))
+    return Table(("50 worker processes, each running ten jobs (one run)", "Result"), rows, goals)

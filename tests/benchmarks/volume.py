@@ -6,7 +6,7 @@ import psutil
 
 from drydock.db.connect import connect
 from tests.benchmarks import features
-from tests.benchmarks.report import Table, goal, rate
+from tests.benchmarks.report import Table, rate
 from tests.benchmarks.rig import poll
 from tests.support.processes import DRYDOCK
 
@@ -71,14 +71,13 @@ def backlog(rig):
         early, peak = _memory_over(database, million // 2)
     share = results["large"]["rate"] / results["small"]["rate"]
     return Table(
-        ("With 1M jobs ready, 1M scheduled and 1M finished", "Result", "Goal"),
+        ("With 1M jobs ready, 1M scheduled and 1M finished", "Result"),
         [
-            ("Rate, against a queue of 50,000", f"{rate(results['large']['rate'])} jobs/s, {share:.0%}",
-             goal("80%", share >= 0.8)),
-            ("Worker's peak memory over 100,000 jobs, and over 500,000", f"{early:.0f} MB, {peak:.0f} MB",
-             goal("Flat, under 150 MB", peak < min(150, early * 1.1))),
+            ("Rate, against a queue of 50,000", f"{rate(results['large']['rate'])} jobs/s, {share:.0%}"),
+            ("Worker's peak memory over 100,000 jobs, and over 500,000", f"{early:.0f} MB, {peak:.0f} MB"),
         ],
-    )  # fmt: skip
+        {"80% of the rate": share >= 0.8, "Flat memory, under 150 MB": peak < min(150, early * 1.1)},
+    )
 
 
 def _behind_a_snapshot(rig):
@@ -104,9 +103,10 @@ def _behind_a_snapshot(rig):
 def snapshot(rig):
     [kept] = rig.interleave(["snapshot"], lambda _: _behind_a_snapshot(rig)).values()
     return Table(
-        ("With a snapshot held open for 60 s", "Result", "Goal"),
+        ("With a snapshot held open for 60 s", "Result"),
         [("Rate in the last 10 s, against the 10 s before it opened",
-          f"{rate(kept['rate'])} jobs/s, {kept['share']:.0%}", goal("70%", kept["share"] >= 0.7))],
+          f"{rate(kept['rate'])} jobs/s, {kept['share']:.0%}")],
+        {"70% of the rate": kept["share"] >= 0.7},
     )  # fmt: skip
 
 
@@ -117,7 +117,7 @@ def _window(database, seconds):
 
 
 def commands(rig):
-    goals = {"status": 1, "verify": 5, "--help": 0.3}
+    limits = {"status": 1, "verify": 5, "--help": 0.3}
     with rig.database() as database:
         database.fill(rig.sized(_MILLION))
         database.start_worker(do="stay busy", seconds=600)
@@ -131,9 +131,9 @@ def commands(rig):
             program.finish()
             return {"seconds": time.perf_counter() - began}
 
-        results = rig.interleave(goals, measure)
-    rows = [
-        (f"`drydock {command}`", f"{figures['seconds']:.2f} s", goal(f"{most} s", figures["seconds"] <= most))
-        for (command, figures), most in zip(results.items(), goals.values(), strict=True)
-    ]
-    return Table(("With 1M jobs, nearly all ready", "From start to exit", "Goal"), rows)
+        results = rig.interleave(limits, measure)
+    return Table(
+        ("With 1M jobs, nearly all ready", "From start to exit"),
+        [(f"`drydock {command}`", f"{figures['seconds']:.2f} s") for command, figures in results.items()],
+        {f"{command} in {most} s": results[command]["seconds"] <= most for command, most in limits.items()},
+    )
