@@ -18,6 +18,7 @@ from tests.benchmarks import (
     comparison,
     features,
     gate,
+    handlers,
     many_databases,
     migration_speed,
     migration_stall,
@@ -37,6 +38,8 @@ WITH_PEERS = {
     "gate": gate.gate,
 }
 SECTIONS = WITH_PEERS | {
+    "handlers": handlers.handlers,
+    "transactions": handlers.transactions,
     "features": features.features,
     "backlog": volume.backlog,
     "snapshot": volume.snapshot,
