@@ -34,11 +34,11 @@ OUTCOMES = [
     Case("Raises, which is logged and stored with its traceback", "raising", 20_000, 0.15, lambda n: {"backoff": "1h"}),
 ]
 TRANSACTIONS = [
-    Case("No queue: one psycopg connection", None, 4000),
-    Case("`job.transaction()` in a `def`", "transaction", 4000, 0.9),
-    Case("`job.transaction()` in an `async def`", "async_transaction", 4000, 0.9),
-    Case("On Django's connection", "in_django", 4000),
-    Case("On a SQLAlchemy session", "in_sqlalchemy", 4000),
+    Case("No queue: one psycopg connection", None, 8000),
+    Case("`job.transaction()` in a `def`", "transaction", 8000, 0.9),
+    Case("`job.transaction()` in an `async def`", "async_transaction", 8000, 0.9),
+    Case("On Django's connection", "in_django", 8000),
+    Case("On a SQLAlchemy session", "in_sqlalchemy", 8000),
 ]
 
 

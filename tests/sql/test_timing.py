@@ -9,8 +9,7 @@ from tests.sql.protocol import refused
 
 def wait_after_a_failure(q, worker):
     (job,) = q.claim(worker)
-    q.end("fail", job, "boom")
-    wait = q.call("retry_delay", job.id).total_seconds()
+    wait = q.call("end_claims", "failed", [job.id], [job.token]).retry_delay.total_seconds()
     q.call("retry_jobs", [job.id])
     return wait
 
@@ -34,8 +33,7 @@ def test_backoff_starts_afresh_with_the_attempts(q, restart):
     if restart == "reschedule":
         q.end("reschedule", job, "2000-01-01")
     else:
-        q.end("fail", job, "boom", False)
-        assert q.call("retry_delay", job.id) is None
+        assert q.call("end_claims", "failed", [job.id], [job.token], retries=[False]).retry_delay is None
         q.call("retry_jobs", [job.id])
     assert [int(wait_after_a_failure(q, worker)) for _ in range(2)] == [1, 2]
 

@@ -46,24 +46,30 @@ declare
     at timestamptz := clock_timestamp();
     sorted_ids bigint[];
     sorted_tokens bigint[];
-    places integer[];
+    places integer[] := '{1}';
     taken bigint[];
     taken_id bigint;
     done bigint[];
     entangled bigint[];
 begin
-    perform drydock._check_pairs(ids, cardinality(tokens), 'tokens'),
-        drydock._check_bound('The number of jobs', cardinality(ids), settings.max_claim_batch, 'max_claim_batch');
+    if cardinality(ids) = 1 and cardinality(tokens) = 1 and num_nulls(ids[1], tokens[1]) = 0 then
+        -- A handler's own transaction completes one job, and these queries would be a fifth of its cost.
+        sorted_ids := ids;
+        sorted_tokens := tokens;
+    else
+        perform drydock._check_pairs(ids, cardinality(tokens), 'tokens'),
+            drydock._check_bound('The number of jobs', cardinality(ids), settings.max_claim_batch, 'max_claim_batch');
+        -- width_bucket is a binary search. A join would do, but one planned while the table was small is quadratic later.
+        select array_agg(c.id), array_agg(c.token), array_agg(c.place) into sorted_ids, sorted_tokens, places from (
+            select * from unnest(ids, tokens) with ordinality c (id, token, place) where c.token is not null
+            order by c.id, c.token, c.place desc
+        ) c;
+    end if;
     if results is not null then
         perform drydock._check_pairs(ids, cardinality(results), 'results');
         perform drydock._check_json('A result', r, settings.max_result_bytes, 'max_result_bytes') from unnest(results) r
         where octet_length(r::text) > settings.max_result_bytes or r::text like '%\\u%';
     end if;
-    -- width_bucket is a binary search. A join would do, but one planned while the table was small is quadratic later.
-    select array_agg(c.id), array_agg(c.token), array_agg(c.place) into sorted_ids, sorted_tokens, places from (
-        select * from unnest(ids, tokens) with ordinality c (id, token, place) where c.token is not null
-        order by c.id, c.token, c.place desc
-    ) c;
     -- A batch's ids are mostly a run, so one look at its range spares a look for each.
     -- Under SERIALIZABLE that look would make unrelated completions clash, and the primary key is the only check.
     if current_setting('transaction_isolation') <> 'serializable' and exists (
@@ -114,8 +120,18 @@ comment on function drydock.complete_many is
 create or replace function drydock.complete(id bigint, token bigint, result json default null) returns text
 language plpgsql as $$
 begin
-    return (drydock.complete_many(array[id], array[token], array[result]))[1];
+    return (drydock.complete_many(array[id], array[token], case when result is not null then array[result] end))[1];
 end $$;
 comment on function drydock.complete is
     'Completes one job. In the handler''s own transaction, roll back unless the answer is applied: its writes are then '
     'made exactly once.';
+
+create or replace function drydock.complete_or_raise(id bigint, token bigint) returns void
+language plpgsql as $$
+begin
+    if drydock.complete_many(array[id], array[token], null) <> '{applied}' then
+        raise exception using errcode = 'DD003', message = format('Job %s is no longer held under this token.', id);
+    end if;
+end $$;
+comment on function drydock.complete_or_raise is
+    'As complete, but raises DD003 unless the answer is applied. It can therefore be sent in one message with the commit.';

@@ -8,48 +8,48 @@ language sql volatile as $$
 $$;
 comment on function drydock._backoff is 'The wait after a failure: it doubles with each, up to max_backoff, plus up to a tenth at random.';
 
-create or replace function drydock._record_claims(ids bigint[], ending text, detail text, kept integer) returns void
-language plpgsql as $$
-declare
-    long_lived record;
-begin
-    for long_lived in
-        with recorded as (
-            insert into drydock.past_claim as p
-            select j.id, j.claim_number, j.attempt, j.claimed_at, clock_timestamp(), j.worker_id, j.claimed_by,
-                j.claimed_function, j.claimed_version, j.queue, j.kind, ending, detail
-            from drydock.live_job j where j.id = any(ids) returning p.job_id, p.claim_number)
-        select * from recorded r where r.claim_number > kept
-    loop
-        delete from drydock.past_claim p where p.job_id = long_lived.job_id and p.claim_number <= long_lived.claim_number - kept;
-    end loop;
-end $$;
-comment on function drydock._record_claims is 'Adds these jobs'' current claims to their bounded histories.';
-
-create or replace function drydock._end_claims(
-    ids bigint[], ending text, detail text default null, due timestamptz default null, is_final boolean default false
-) returns integer
+create or replace function drydock._end_each_claim(
+    inout ids bigint[], ending text, details text[], dues timestamptz[], retries boolean[]
+)
 language plpgsql as $$
 declare
     settings drydock.settings := (select s from drydock.settings s);
     ended_at timestamptz := clock_timestamp();
+    sorted bigint[];
     cancelled bigint[];
     dead bigint[];
+    long_lived record;
     freed record;
 begin
     if ids = '{}' then
-        return 0;
+        return;
     end if;
     ids := drydock._renumber_taken(ids);
-    detail := drydock._whole_characters(left(detail, settings.max_error_chars));
-    perform drydock._record_claims(ids, ending, detail, settings.max_history);
+    -- Sorted for width_bucket, as in complete_many.
+    select array_agg(e.id), array_agg(drydock._whole_characters(left(e.detail, settings.max_error_chars))), array_agg(e.due),
+        array_agg(e.retry)
+    into sorted, details, dues, retries
+    from (select * from unnest(ids, details, dues, retries) e (id, detail, due, retry) where e.id is not null order by e.id) e;
+
+    for long_lived in
+        with recorded as (
+            insert into drydock.past_claim as p
+            select j.id, j.claim_number, j.attempt, j.claimed_at, clock_timestamp(), j.worker_id, j.claimed_by,
+                j.claimed_function, j.claimed_version, j.queue, j.kind, ending, details[width_bucket(j.id, sorted)]
+            from drydock.live_job j where j.id = any(sorted) returning p.job_id, p.claim_number)
+        select * from recorded r where r.claim_number > settings.max_history
+    loop
+        delete from drydock.past_claim p
+        where p.job_id = long_lived.job_id and p.claim_number <= long_lived.claim_number - settings.max_history;
+    end loop;
+
     select array_agg(j.id) filter (where j.cancel_requested_at is not null) as cancelled,
-        array_agg(j.id) filter (where j.cancel_requested_at is null and (is_final
+        array_agg(j.id) filter (where j.cancel_requested_at is null and (retries[width_bucket(j.id, sorted)] is false
             or ending = 'failed' and j.attempt - j.crashes >= j.max_attempts
             or ending = 'crashed' and j.crashes + 1 >= settings.max_crashes)) as dead,
         array_agg(j.group_key) filter (where ending = 'rescheduled') as groups, array_agg(j.queue) as queues,
         array_agg('c:' || j.concurrency_key) || array_agg('f:' || j.fairness_key) as gates
-    into freed from drydock.live_job j where j.id = any(ids);
+    into freed from drydock.live_job j where j.id = any(sorted);
     cancelled := freed.cancelled;
     dead := freed.dead;
 
@@ -58,8 +58,8 @@ begin
             select next.at, drydock._resting_state(next.at, j.shard_id) from (select case
                 when j.id = any(cancelled) or j.id = any(dead) then j.run_at
                 when ending = 'suspended' and j.wake_requested then statement_timestamp()
-                when ending = 'failed' then coalesce(due, ended_at + drydock._backoff(j, settings))
-                else coalesce(due, j.run_at)
+                when ending = 'failed' then coalesce(dues[width_bucket(j.id, sorted)], ended_at + drydock._backoff(j, settings))
+                else coalesce(dues[width_bucket(j.id, sorted)], j.run_at)
             end) next (at)),
         token = null, lease_expires_at = null, fairness_key = null, revision = j.revision + 1, updated_at = ended_at,
         wake_requested = case when ending <> 'suspended' then j.wake_requested end,
@@ -73,19 +73,76 @@ begin
         postponements = case ending when 'rescheduled' then null when 'retry_later' then coalesce(j.postponements, 0) + 1
             else j.postponements end,
         interruptions = case when ending = 'rescheduled' then 0 else j.interruptions + (ending = 'interrupted')::integer end,
-        last_error = case when ending in ('failed', 'crashed', 'capped') then detail else j.last_error end,
-        reason = case when j.cancel_requested_at is null and ending in ('deferred', 'suspended', 'retry_later') then detail
-            else j.reason end,
+        last_error = case when ending in ('failed', 'crashed', 'capped') then details[width_bucket(j.id, sorted)]
+            else j.last_error end,
+        reason = case when j.cancel_requested_at is null and ending in ('deferred', 'suspended', 'retry_later')
+            then details[width_bucket(j.id, sorted)] else j.reason end,
         delayed_as = case when ending in ('failed', 'retry_later') then 'backoff' when ending = 'suspended' then ending end,
         group_position = case when ending = 'rescheduled' then drydock._back_of_group(j.group_key) else j.group_position end
-    where j.id = any(ids);
+    where j.id = any(sorted);
 
     perform drydock._nudge(freed.groups, freed.gates, null, null), drydock._wake_queues(freed.queues),
         drydock._finish(cancelled, 'cancelled'), drydock._finish(dead, 'dead');
-    return cardinality(ids);
 end $$;
-comment on function drydock._end_claims is
-    'Ends the claims on locked, running jobs in any way but completion: records them, counts them, and places the jobs.';
+comment on function drydock._end_each_claim is
+    'Ends the claims on locked, running jobs in any way but completion: records them, counts them, and places the jobs. '
+    'The arrays run side by side, and a null id is passed over. Returns the ids as they are afterwards.';
+
+create or replace function drydock._end_claims(
+    ids bigint[], ending text, detail text default null, due timestamptz default null, is_final boolean default false
+) returns integer
+language plpgsql as $$
+declare
+    size integer[] := array[coalesce(cardinality(ids), 0)];
+begin
+    perform drydock._end_each_claim(ids, ending, array_fill(detail, size), array_fill(due, size), array_fill(not is_final, size));
+    return size[1];
+end $$;
+comment on function drydock._end_claims is 'As _end_each_claim, for claims that all end alike. Returns how many.';
+
+create or replace function drydock._lock_held(ids bigint[], tokens bigint[]) returns bigint[]
+language plpgsql as $$
+begin
+    perform drydock._check_pairs(ids, cardinality(tokens), 'tokens'), drydock._check_bound(
+        'The number of jobs', cardinality(ids), (select s.max_claim_batch from drydock.settings s), 'max_claim_batch');
+    return array(
+        with locked as materialized (
+            select c.place, (select j.id from drydock.live_job j where j.id = c.id and j.token = c.token for update) as id
+            from unnest(ids, tokens) with ordinality c (id, token, place))
+        select case when row_number() over (partition by l.id order by l.place) = 1 then l.id end from locked l order by l.place);
+end $$;
+comment on function drydock._lock_held is
+    'Locks the jobs that these tokens still hold. Returns the ids, with null in place of each that is not held or is repeated.';
+
+create or replace function drydock.end_claims(
+    ending text, ids bigint[], tokens bigint[], details text[] default null, run_ats timestamptz[] default null,
+    retries boolean[] default null
+) returns table (outcome text, status text, retry_delay interval)
+language plpgsql as $$
+declare
+    held bigint[];
+begin
+    if ending in ('failed', 'deferred', 'suspended', 'retry_later', 'rescheduled') is not true then
+        perform drydock._refuse(format('A claim cannot end as %s.', quote_nullable(ending)),
+            'Use failed, deferred, suspended, retry_later or rescheduled.');
+    end if;
+    select array_agg(coalesce(e.detail, case ending when 'failed' then 'No error was given.' end)), array_agg(case
+        when ending = 'failed' and e.at is null then null
+        when ending = 'suspended' and coalesce(e.at, 'infinity') = 'infinity' then 'infinity'
+        else drydock._checked_time(e.at) end)
+    into details, run_ats from unnest(ids, details, run_ats) e (id, detail, at);
+    held := drydock._end_each_claim(
+        drydock._lock_held(ids, tokens), ending, details, run_ats, case ending when 'failed' then retries end);
+    return query
+        select case when c.held is null then drydock._missed(c.id) else 'applied' end, j.status::text collate "default",
+            case when not j.finished and j.run_at is not null then greatest(j.run_at - j.updated_at, '0') end
+        from unnest(ids, held) with ordinality c (id, held, place) left join lateral (
+            select * from drydock.jobs j where j.id = c.held limit 1
+        ) j on true order by c.place;
+end $$;
+comment on function drydock.end_claims is
+    'Many calls of fail, defer_until, suspend, retry_at or reschedule in one. The arrays run side by side. Answers for each '
+    'job in order, and says how long it waits for its next claim: null if it has finished, or waits to be woken.';
 
 create or replace function drydock._end_claim(
     job_id bigint, claim_token bigint, ending text, detail text, due timestamptz, is_final boolean default false,
@@ -93,15 +150,8 @@ create or replace function drydock._end_claim(
 )
 language plpgsql as $$
 begin
-    perform drydock._yield_to_upgrade();
-    perform from drydock.live_job j where j.id = job_id and j.token = claim_token for update;
-    if not found then
-        outcome := drydock._missed(job_id);
-        return;
-    end if;
-    job_id := (drydock._renumber_taken(array[job_id]))[1];
-    perform drydock._end_claims(array[job_id], ending, detail, due, is_final);
-    select 'applied', j.status into outcome, status from drydock.jobs j where j.id = job_id;
+    select e.outcome, e.status into outcome, status from drydock.end_claims(
+        ending, array[coalesce(job_id, 0)], array[claim_token], array[detail], array[due], array[not is_final]) e;
 end $$;
 comment on function drydock._end_claim is 'Ends one claim, if the token still holds it.';
 
@@ -130,23 +180,12 @@ create or replace function drydock.fail(
     out outcome text, out status text
 )
 language sql as $$
-    select * from drydock._end_claim(id, token, 'failed', coalesce(error, 'No error was given.'),
+    select * from drydock._end_claim(id, token, 'failed', error,
         clock_timestamp() + case when delay is not null then least(greatest(delay, '0'), '1000 years') end, retry is false)
 $$;
 comment on function drydock.fail is
     'Records a failure. The job is retried after `delay` or its backoff, or dies if retry is false or its attempts are '
     'spent. A long error is cut and a wild delay clamped, so that this call is never refused.';
-
-create or replace function drydock.retry_delay(id bigint) returns interval
-language plpgsql as $$
-begin
-    return (
-        select greatest(j.run_at - j.updated_at, '0') from drydock.live_job j
-        where j.id = retry_delay.id and j.token is null and j.claim_number > 0 and isfinite(j.run_at));
-end $$;
-comment on function drydock.retry_delay is
-    'How long a job whose claim has just ended waits for its next. Null if it has finished, or waits to be woken. It '
-    'sees an outcome written by the same statement.';
 
 create or replace function drydock.defer(
     id bigint, token bigint, delay interval, reason text default null, out outcome text, out status text
@@ -160,7 +199,7 @@ create or replace function drydock.defer_until(
     id bigint, token bigint, run_at timestamptz, reason text default null, out outcome text, out status text
 )
 language sql as $$
-    select * from drydock._end_claim(id, token, 'deferred', reason, drydock._checked_time(run_at))
+    select * from drydock._end_claim(id, token, 'deferred', reason, run_at)
 $$;
 comment on function drydock.defer_until is 'As defer, but until a time.';
 
@@ -168,8 +207,7 @@ create or replace function drydock.suspend(
     id bigint, token bigint, poll_at timestamptz default null, reason text default null, out outcome text, out status text
 )
 language sql as $$
-    select * from drydock._end_claim(id, token, 'suspended', reason,
-        case when poll_at is null then 'infinity' else drydock._checked_time(poll_at) end)
+    select * from drydock._end_claim(id, token, 'suspended', reason, poll_at)
 $$;
 comment on function drydock.suspend is 'Sets a job aside until poll_at or wake_job, and refunds the attempt.';
 
@@ -185,13 +223,13 @@ create or replace function drydock.retry_at(
     id bigint, token bigint, run_at timestamptz, reason text default null, out outcome text, out status text
 )
 language sql as $$
-    select * from drydock._end_claim(id, token, 'retry_later', reason, drydock._checked_time(run_at))
+    select * from drydock._end_claim(id, token, 'retry_later', reason, run_at)
 $$;
 comment on function drydock.retry_at is 'As retry_later, but at a time.';
 
 create or replace function drydock.reschedule(id bigint, token bigint, run_at timestamptz, out outcome text, out status text)
 language sql as $$
-    select * from drydock._end_claim(id, token, 'rescheduled', null, drydock._checked_time(run_at))
+    select * from drydock._end_claim(id, token, 'rescheduled', null, run_at)
 $$;
 comment on function drydock.reschedule is
     'After a success, runs the same job again at run_at, from attempt 0 and at the back of its group.';
@@ -219,22 +257,13 @@ create or replace function drydock.release(
 language plpgsql as $$
 declare
     due timestamptz := case when delay is not null then drydock._due_after(delay) end;
-    held bigint[];
-    places bigint[];
+    held bigint[] := drydock._lock_held(ids, tokens);
 begin
-    perform drydock._check_pairs(ids, cardinality(tokens), 'tokens'), drydock._check_bound(
-        'The number of jobs', cardinality(ids), (select s.max_claim_batch from drydock.settings s), 'max_claim_batch');
-    with locked as (
-        select c.place, (select j.id from drydock.live_job j where j.id = c.id and j.token = c.token for update) as id
-        from unnest(ids, tokens) with ordinality c (id, token, place)
-    )
-    select coalesce(array_agg(l.id), '{}'), array_agg(l.place) into held, places
-    from (select k.id, min(k.place) as place from locked k where k.id is not null group by 1) l;
     perform drydock._end_claims(held, case when started then 'interrupted' else 'released' end,
         case when started and delay > '0' and delay <= '5 seconds' then 'Its handler ends with its process.' end, due);
     return array(
-        select case when c.place = any(places) then 'applied' else drydock._missed(c.id) end
-        from unnest(ids) with ordinality c (id, place) order by c.place);
+        select case when c.held is null then drydock._missed(c.id) else 'applied' end
+        from unnest(ids, held) with ordinality c (id, held, place) order by c.place);
 end $$;
 comment on function drydock.release is
     'Gives claimed jobs back with the attempt refunded: in their old places, or due after `delay`. If started, counts an '

@@ -54,4 +54,5 @@ comment on column drydock.renewal.is_recalled is 'Its worker has been asked to s
 comment on column drydock.live_job.lease_expires_at is 'As the claim set it. The view drydock.jobs counts renewals too.';
 
 -- These have new names. A claim that waits for this upgrade reaches them only through functions that it then finds replaced.
+drop function if exists drydock._record_claims;
 drop function if exists drydock._pick, drydock._promote, drydock._pull_throttled, drydock._park_out_of_turn;

@@ -171,3 +171,60 @@ def test_a_pool_that_was_waiting_to_replace_a_connection_stops_quietly(app, serv
     jobs.wait_for(job_id, "dead")
     worker.stop()
     assert "error connecting" not in caplog.text
+
+
+@pytest.fixture(params=["def", "async def"])
+def lend(request, app):
+    """Registers a handler whose block makes these calls on the lent connection."""
+
+    def register(*calls):
+        def handler(job):
+            with job.transaction() as own:
+                for call in calls:
+                    call(own)
+
+        async def async_handler(job):
+            async with job.transaction() as own:
+                for call in calls:
+                    await call(own)
+
+        app.job("a")(handler if request.param == "def" else async_handler)
+
+    return register
+
+
+def insert(own):
+    return own.execute("insert into effects default values")
+
+
+@pytest.mark.parametrize("ending", ["commit", "rollback"])
+def test_a_handler_cannot_end_the_lent_transaction(app, serve, jobs, effects, lend, ending):
+    lend(insert, lambda own: getattr(own, ending)())
+    job_id = jobs.add("a", max_attempts=1)
+    serve(app)
+    jobs.wait_for(job_id, "dead")
+    assert f"{ending}() is forbidden" in jobs.get(job_id, "last_error") and not effects()
+
+
+def test_a_commit_that_fails_takes_the_completion_with_it(app, serve, jobs, conn, effects, lend):
+    conn.execute("alter table effects add n int default 1 unique deferrable initially deferred")
+    lend(insert, insert)
+    job_id = jobs.add("a", max_attempts=1)
+    serve(app)
+    jobs.wait_for(job_id, "dead")
+    assert "UniqueViolation" in jobs.get(job_id, "last_error") and not effects()
+
+
+def test_a_connection_that_died_in_the_pool_costs_a_job_nothing(app, serve, jobs, conn, effects, lend):
+    lend(insert)
+    serve(app)
+    jobs.add_all([{"kind": "a"}] * 50)
+    wait_until(lambda: jobs.count("completed") == 50)
+    ended = scalar(
+        conn,
+        "select count(pg_terminate_backend(pid, 60000)) from pg_stat_activity"
+        " where datname = current_database() and application_name = 'drydock handler'",
+    )
+    job_id = jobs.add("a")
+    jobs.wait_for(job_id, "completed")
+    assert ended and (jobs.history(job_id), effects()) == (["completed"], 51)

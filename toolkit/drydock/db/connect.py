@@ -39,7 +39,16 @@ class _Base:
     deadline: float | None = DEFAULT_DEADLINE
     """Seconds that one call may take. Keepalives are not enough: a stuck proxy goes on acknowledging them."""
 
+    is_lent = False
+    """A handler has it, inside a transaction that only the worker may end."""
+
     pgconn: psycopg.pq.abc.PGconn
+
+    def _refuse_if_lent(self, call: str) -> None:
+        if self.is_lent:
+            raise psycopg.ProgrammingError(
+                f"{call}() is forbidden inside job.transaction(). Leave the block to commit, or raise to roll back."
+            )
 
     def _give_up_if_unanswered(self) -> None:
         if self.pgconn.transaction_status == TransactionStatus.ACTIVE:
@@ -52,6 +61,14 @@ class Connection(_Base, psycopg.Connection[TupleRow]):
 
     cancels_late_calls = False
     """Closing is not enough to end a call that waits for a lock: it keeps its session, and the locks that it has."""
+
+    def commit(self) -> None:
+        self._refuse_if_lent("commit")
+        super().commit()
+
+    def rollback(self) -> None:
+        self._refuse_if_lent("rollback")
+        super().rollback()
 
     @contextmanager
     def transaction(
@@ -98,6 +115,14 @@ class Connection(_Base, psycopg.Connection[TupleRow]):
 
 class AsyncConnection(_Base, psycopg.AsyncConnection[TupleRow]):
     """Closes itself and raises OperationalError when a call outlasts `deadline`."""
+
+    async def commit(self) -> None:
+        self._refuse_if_lent("commit")
+        await super().commit()
+
+    async def rollback(self) -> None:
+        self._refuse_if_lent("rollback")
+        await super().rollback()
 
     async def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
         if "timeout" in kwargs or self.deadline is None:

@@ -33,7 +33,10 @@ def redact(text: str) -> str:
     """Hide registered secrets, and anything shaped like a connection string's password."""
     for secret in (*_secrets, WITHHELD):
         text = text.replace(secret, MASK)
-    return _KEYWORD_PASSWORD.sub(rf"\1{MASK}", _URL_PASSWORD.sub(rf"\1{MASK}", text))
+    # The plain searches are many times quicker than the patterns, and most text has neither sign.
+    if "://" in text:
+        text = _URL_PASSWORD.sub(rf"\1{MASK}", text)
+    return _KEYWORD_PASSWORD.sub(rf"\1{MASK}", text) if "word=" in text.lower() else text
 
 
 def redact_pieces(text: str) -> str:

@@ -6,13 +6,13 @@ A value comes back equal to what went in, or is refused here, before it can abor
 import dataclasses
 import math
 import re
-import traceback
 from typing import Any
 
 import msgspec
 
 from drydock.db.errors import InvalidInputError, InvalidLimitError
 from drydock.db.redaction import redact
+from drydock.queue.tracebacks import format_traceback
 
 MAX_BYTES = 8 * 1024 * 1024
 MAX_DEPTH = 100
@@ -135,7 +135,7 @@ def describe_exception(error: BaseException) -> str:
     except BaseException:
         message = "(its __str__ failed)"
     try:
-        trace = "".join(traceback.format_exception(error)) if error.__traceback__ else ""
+        trace = format_traceback(error) if error.__traceback__ else ""
     except BaseException:
         trace = ""
     headline = storable_text(f"{name}: {message}" if message else name, MAX_ERROR_CHARACTERS // 4)

@@ -16,6 +16,7 @@ from drydock.db.redaction import redact
 _PATIENCE = 0.1
 """Seconds that a caller waits for its line to be written. Past that, output is taken to be stuck."""
 _MOST_WAITING = 2000
+_MOST_AHEAD = 200
 
 
 class Log(logging.LoggerAdapter[logging.Logger]):
@@ -25,14 +26,15 @@ class Log(logging.LoggerAdapter[logging.Logger]):
         super().__init__(logging.getLogger(name))
         self.fallback: logging.Handler | None = None
         """Takes each line for which the application has no handler at that moment."""
-        self._tasks: queue.SimpleQueue[tuple[Callable[[], object], threading.Event]] = queue.SimpleQueue()
+        self._tasks: queue.SimpleQueue[tuple[Callable[[], object], threading.Event | None]] = queue.SimpleQueue()
         self._lock = threading.RLock()
         self._writer: threading.Thread | None = None
         self._overdue = threading.Event()
         self._overdue.set()
         self._dropped = 0
 
-    def log(self, level: int, msg: object, *args: object, **kwargs: Any) -> None:
+    def log(self, level: int, msg: object, *args: object, may_lag: object = False, **kwargs: Any) -> None:
+        """`may_lag` is for lines that come by the thousand. Waiting for each would cost more than writing it."""
         if self._tasks.qsize() >= _MOST_WAITING:
             self._dropped += 1
             return
@@ -41,21 +43,25 @@ class Log(logging.LoggerAdapter[logging.Logger]):
         if (masked := redact(message := record.getMessage())) != message:
             record.msg, record.args = masked, ()
         # In the caller's context, where the application's filters look for the current trace or request.
-        done = self._submit(functools.partial(contextvars.copy_context().run, self._write, record))
+        write = functools.partial(contextvars.copy_context().run, self._write, record)
+        if may_lag and self._tasks.qsize() < _MOST_AHEAD:
+            self._submit(write, None)
+            return
+        self._submit(write, done := threading.Event())
         if self._overdue.is_set() and not done.wait(_PATIENCE):
             self._overdue = done
 
     def flush(self, timeout: float) -> bool:
         """Whether all that has been logged or printed could be written in time."""
-        return self._submit(_flush_streams).wait(timeout)
+        self._submit(_flush_streams, done := threading.Event())
+        return done.wait(timeout)
 
-    def _submit(self, task: Callable[[], object]) -> threading.Event:
+    def _submit(self, task: Callable[[], object], done: threading.Event | None) -> None:
         with self._lock:
             if not (self._writer and self._writer.is_alive()):
                 self._writer = threading.Thread(target=self._serve, name="drydock-log", daemon=True)
                 self._writer.start()
-        self._tasks.put((task, done := threading.Event()))
-        return done
+        self._tasks.put((task, done))
 
     def _serve(self) -> None:
         while True:
@@ -63,7 +69,8 @@ class Log(logging.LoggerAdapter[logging.Logger]):
             # If whatever was reading the log has gone, the jobs go on.
             with contextlib.suppress(Exception, SystemExit):
                 task()
-            done.set()
+            if done:
+                done.set()
             if self._dropped and self._tasks.empty():
                 dropped, self._dropped = self._dropped, 0
                 self.warning("Nothing was reading the log, and %d of its lines were dropped.", dropped)

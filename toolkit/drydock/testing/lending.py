@@ -1,13 +1,13 @@
 """What `job.transaction()` lends in a test: the test's own session, as the kind of connection that a worker lends."""
 
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import Any
 
 import psycopg
 from psycopg.pq.abc import PGconn
 
-from drydock.db.drivers.base import Driver
+from drydock.db.drivers.base import AsyncDriver, Block, Driver
+from drydock.db.drivers.for_psycopg import AsyncPsycopg, Psycopg
 from drydock.db.errors import InvalidInputError
 
 
@@ -28,18 +28,16 @@ class SharedSession:
     def __init__(self, driver: Driver) -> None:
         self._conn = driver.conn
 
-    @contextmanager
-    def connection(self) -> Iterator[psycopg.Connection[Any]]:
+    def transaction(self, block: Block) -> AbstractContextManager[Driver]:
         twin = _Twin(self._session())
         # The names of prepared statements would clash with those of the test's connection.
         twin.prepare_threshold = None
-        yield twin
+        return Psycopg(twin).transaction(block)
 
-    @asynccontextmanager
-    async def async_connection(self) -> AsyncIterator[psycopg.AsyncConnection[Any]]:
+    def async_transaction(self, block: Block) -> AbstractAsyncContextManager[AsyncDriver]:
         twin = _AsyncTwin(self._session())
         twin.prepare_threshold = None
-        yield twin
+        return AsyncPsycopg(twin).transaction(block)
 
     def bound_the_rest(self, conn: object) -> None:
         pass

@@ -103,16 +103,20 @@ def _exit_at_once_on_signal() -> None:
 
 def _log_to_stderr() -> None:
     """Unless the application has set up logging of its own."""
-    from drydock.cli.output import err, say, text
+    from drydock.cli.output import err, printable, say, text
     from drydock.queue.logs import log
 
     class Lines(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             moment = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-            origin = text(f"{moment.removesuffix('+00:00')}Z [{record.process}] ", "dim")
+            origin = f"{moment.removesuffix('+00:00')}Z [{record.process}] "
             level = "" if record.levelno <= logging.INFO else f"{record.levelname.lower()}: "
-            colour = "bold red" if record.levelno >= logging.ERROR else "yellow"
-            say(origin, text(level, colour), record.getMessage(), console=err)
+            if err.color_system:
+                colour = "bold red" if record.levelno >= logging.ERROR else "yellow"
+                say(text(origin, "dim"), text(level, colour), record.getMessage(), console=err)
+            else:
+                # Rich would take longer over a failed job's traceback than all the rest of that job.
+                print(f"{origin}{level}{printable(record.getMessage())}\n", end="", file=err.file, flush=True)
 
     if log.logger.level == logging.NOTSET:
         log.setLevel(logging.INFO)

@@ -40,7 +40,7 @@ class Shared:
         self.pools = Pools(dsn, settings, links.make_room)
         self.open_transaction = functools.partial(JobTransaction, self.pools)
         self.hooks = Hooks(app, self.loop)
-        self.recorder = Recorder(self.outcome_link, self.hooks, self.held, shutdown, self.claim_now)
+        self.recorder = Recorder(self.outcome_link, self.hooks, self.held, shutdown, self._on_recorded)
         self.deputy = Deputy(identity, settings, dsn)
         self.failures = SubprocessFailures(shutdown, self.recorder.add)
         self.runner = Runner(
@@ -65,6 +65,13 @@ class Shared:
         self.links.close()
         self.pools.close()
         self.deputy.close()
+
+    def _on_recorded(self) -> None:
+        if self.shutdown.reason:
+            self.shutdown.bell.ring()
+        elif not self.runner.will_report_room:
+            # An outcome may have freed a group, a limit or a parent.
+            self.claim_now.ring()
 
     def _fail(self, error: Exception) -> None:
         if not self.closed.is_set():

@@ -1,11 +1,13 @@
 """The SQL that writes each kind of outcome. Every statement gives one row for each job: the answer, the new status
-and, after a failure, the seconds until its retry.
+and, if it was not completed or given back, the seconds until its next claim.
 """
 
 import functools
 import itertools
 import re
-from typing import LiteralString
+from typing import Any, LiteralString
+
+import msgspec
 
 from drydock.queue.client import call
 from drydock.queue.job import COMPLETED, Action
@@ -13,20 +15,33 @@ from drydock.queue.worker.claim import Claim, ids_and_tokens
 
 Statement = tuple[LiteralString, tuple[object, ...]]
 
-_DUE = "coalesce(o.at, clock_timestamp() + o.delay)"
-_CALLS: dict[Action, LiteralString] = {
-    "fail": "drydock.fail(o.id, o.token, o.text, o.retry, o.delay)",
-    "defer": f"drydock.defer_until(o.id, o.token, {_DUE}, o.text)",
-    "retry_later": f"drydock.retry_at(o.id, o.token, {_DUE}, o.text)",
-    "suspend": f"drydock.suspend(o.id, o.token, {_DUE}, o.text)",
-    "reschedule": f"drydock.reschedule(o.id, o.token, {_DUE})",
+NOT_APPLIED = "DD003"
+_ENDINGS: dict[Action, str] = {
+    "fail": "failed",
+    "defer": "deferred",
+    "retry_later": "retry_later",
+    "suspend": "suspended",
+    "reschedule": "rescheduled",
 }
-_RETRY_DELAY = ", date_part('epoch', drydock.retry_delay(o.id))"
-_ROWS = """(
-    select id, token, text, retry, make_interval(secs => seconds) as delay, at, place
-    from unnest(%s::bigint[], %s::bigint[], %s::text[], %s::boolean[], %s::float8[], %s::timestamptz[])
-        with ordinality given (id, token, text, retry, seconds, at, place)
-) o"""
+_COMPLETE = "select unnest(drydock.complete_many(%s::bigint[], %s::bigint[])) as outcome, 'completed' as status"
+_COMPLETE_WITH = """
+    select unnest(drydock.complete_many(
+        %s::bigint[], %s::bigint[], array(select json_array_elements_text(%s::json)::json)
+    )) as outcome, 'completed' as status"""
+_RELEASE = """
+    select unnest(drydock.release(%s::bigint[], %s::bigint[], %s, make_interval(secs => %s))) as outcome,
+        'ready' as status"""
+_END = """
+    select outcome, status, date_part('epoch', retry_delay) as retry_delay
+    from drydock.end_claims(%s, %s::bigint[], %s::bigint[], array(select json_array_elements_text(%s::json)), array(
+        select coalesce(at, clock_timestamp() + make_interval(secs => delay))
+        from unnest(%s::float8[], %s::timestamptz[]) given (delay, at)
+    ), %s::boolean[])"""
+
+
+def completion_or_error(job: Claim) -> str:
+    """Only numbers are written into the text. A result is not, since the server logs the text of a failed statement."""
+    return f"select drydock.complete_or_raise({job.id:d}, {job.batch.token:d})"
 
 
 def for_any_driver(job: Claim, commit_within: float | None = None) -> call.Statement:
@@ -34,7 +49,7 @@ def for_any_driver(job: Claim, commit_within: float | None = None) -> call.State
     query, params = statement((job.outcome or COMPLETED).action, [job])
     if commit_within:
         # The outcome locks the job, and no sweep takes a locked job. If the commit never comes, the server must end it.
-        query = f"select o.* from set_config('idle_in_transaction_session_timeout', %s, true), ({query}) o"
+        query = query.replace("select", "select set_config('idle_in_transaction_session_timeout', %s, true),", 1)
         params = (f"{commit_within * 1000:.0f}", *params)
     # All but a result, an error or a reason is ASCII, so all may be spelled as those are.
     texts = tuple(call.as_text(param, "result") for param in params)
@@ -51,21 +66,14 @@ def statement(action: Action, jobs: list[Claim]) -> Statement:
     """For jobs whose outcomes all have this action."""
     keys = ids_and_tokens(jobs)
     outcomes = [job.outcome or COMPLETED for job in jobs]
-    texts = [outcome.text for outcome in outcomes]
+    # As JSON, which is many times quicker to make than the driver's array.
+    texts = msgspec.json.encode([outcome.text for outcome in outcomes]).decode()
     if action == "complete":
-        return (
-            "select unnest(drydock.complete_many(%s::bigint[], %s::bigint[], %s::text[]::json[])), 'completed'",
-            (*keys, texts if any(texts) else None),
-        )
+        return (_COMPLETE_WITH, (*keys, texts)) if any(outcome.text for outcome in outcomes) else (_COMPLETE, keys)
     if action in ("give_back", "interrupt"):
-        return (
-            "select unnest(drydock.release(%s::bigint[], %s::bigint[], %s, make_interval(secs => %s))), 'ready'",
-            (*keys, action == "interrupt", max(filter(None, (outcome.delay for outcome in outcomes)), default=None)),
-        )
-    columns = [[getattr(outcome, name) for outcome in outcomes] for name in ("text", "retry", "delay", "at")]
-    more = _RETRY_DELAY if action == "fail" else ""
-    return (
-        f"select r.outcome, r.status{more} from {_ROWS}, lateral {_CALLS[action]} r order by o.place",
-        # unnest fills a missing array with nulls, which a handler's connection with array_nulls off could not send.
-        (*keys, *(None if column == [None] else column for column in columns)),
-    )
+        delay = max(filter(None, (outcome.delay for outcome in outcomes)), default=None)
+        return _RELEASE, (*keys, action == "interrupt", delay)
+    delays, times = [outcome.delay for outcome in outcomes], [outcome.at for outcome in outcomes]
+    columns: list[list[Any]] = [delays, times, [outcome.retry and None for outcome in outcomes]]
+    # unnest fills a missing array with nulls, which a handler's connection with array_nulls off could not send.
+    return _END, (_ENDINGS[action], *keys, texts, *(None if set(column) == {None} else column for column in columns))

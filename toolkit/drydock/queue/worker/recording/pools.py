@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Any
 import psycopg
 
 from drydock.db.connect import AsyncConnection, Connection, connect, connect_async
+from drydock.db.drivers.base import AsyncDriver, Driver
+from drydock.db.drivers.for_psycopg import AsyncPsycopg, Psycopg
 from drydock.db.errors import DrydockError, translated_errors
 from drydock.db.settings import FOR_HANDLERS
-from drydock.queue.link import RetryPacer
+from drydock.queue.worker.recording.loans import Demand, LentBlock, Loan
 from drydock.queue.worker.settings import Settings
 
 if TYPE_CHECKING:
@@ -34,31 +36,6 @@ logging.getLogger("psycopg.pool").addFilter(
 )
 
 
-class _Demand:
-    """Who is waiting for one pool, and what keeps it from growing."""
-
-    def __init__(self) -> None:
-        self.waiting: set[object] = set()
-        self.served: set[object] = set()
-        self.trouble = RetryPacer("open a connection for job.transaction()", longest_pause=2)
-
-    @contextmanager
-    def turn(self) -> Iterator[Callable[[], None]]:
-        """Yields what to call once the connection is in hand."""
-        ticket = object()
-
-        def serve() -> None:
-            self.served.add(ticket)
-            self.waiting.discard(ticket)
-
-        self.waiting.add(ticket)
-        try:
-            yield serve
-        finally:
-            self.waiting.discard(ticket)
-            self.served.discard(ticket)
-
-
 class Pools:
     """Each is opened by its first use. They connect through this class, so that a refusal is acted on and reported."""
 
@@ -69,7 +46,7 @@ class Pools:
         self._closed = threading.Event()
         self._sync: ConnectionPool[Connection] | None = None
         self._async: AsyncConnectionPool[AsyncConnection] | None = None
-        self._sync_demand, self._async_demand = _Demand(), _Demand()
+        self._sync_demand, self._async_demand = Demand(), Demand()
 
     @property
     def problem(self) -> str:
@@ -80,27 +57,27 @@ class Pools:
         return ""
 
     @contextmanager
-    def connection(self) -> Iterator[Connection]:
-        from psycopg_pool import ConnectionPool
-
-        with self._lock:
-            if self._sync is None:
-                self._sync = ConnectionPool(check=self._check, open=True, **self._options(self._connect))
-        with self._sync_demand.turn() as serve, self._sync.connection() as conn:
-            serve()
-            yield conn
+    def transaction(self, block: LentBlock) -> Iterator[Driver]:
+        pool = self._sync or self._open()
+        with Loan(block, self._sync_demand, self._settings) as loan:
+            while not loan.has_begun:
+                with pool.connection() as conn, loan.of(conn):
+                    conn.wait(loan.begin(conn))
+                    yield Psycopg(conn)
+                    with conn.lock:
+                        conn.wait(loan.commit(conn))
 
     @asynccontextmanager
-    async def async_connection(self) -> AsyncIterator[AsyncConnection]:
-        from psycopg_pool import AsyncConnectionPool
-
-        if self._async is None:
-            self._async = AsyncConnectionPool(check=self._check_async, open=False, **self._options(self._connect_async))
-        await self._async.open()
-        with self._async_demand.turn() as serve:
-            async with self._async.connection() as conn:
-                serve()
-                yield conn
+    async def async_transaction(self, block: LentBlock) -> AsyncIterator[AsyncDriver]:
+        pool = await self._open_async()
+        with Loan(block, self._async_demand, self._settings) as loan:
+            while not loan.has_begun:
+                async with pool.connection() as conn:
+                    with loan.of(conn):
+                        await conn.wait(loan.begin(conn))
+                        yield AsyncPsycopg(conn)
+                        async with conn.lock:
+                            await conn.wait(loan.commit(conn))
 
     def bound_the_rest(self, conn: object) -> None:
         """The handler's own queries may take as long as they like; the outcome and the commit may not."""
@@ -117,15 +94,21 @@ class Pools:
         if self._async:
             await self._async.close(timeout=0.5)
 
-    def _check(self, conn: Connection) -> None:
-        conn.deadline = self._settings.call_timeout
-        conn.execute("")
-        conn.deadline = None
+    def _open(self) -> "ConnectionPool[Connection]":
+        from psycopg_pool import ConnectionPool
 
-    async def _check_async(self, conn: AsyncConnection) -> None:
-        conn.deadline = self._settings.call_timeout
-        await conn.execute("")
-        conn.deadline = None
+        with self._lock:
+            self._sync = self._sync or ConnectionPool(open=True, **self._options(self._connect))
+            return self._sync
+
+    async def _open_async(self) -> "AsyncConnectionPool[AsyncConnection]":
+        if self._async is None:
+            from psycopg_pool import AsyncConnectionPool
+
+            self._async = AsyncConnectionPool(open=False, **self._options(self._connect_async))
+        if self._async.closed:
+            await self._async.open()
+        return self._async
 
     def _connect(self, *_: object, **__: object) -> Connection:
         demand, pause = self._sync_demand, 0.0
@@ -136,7 +119,7 @@ class Pools:
             try:
                 conn = connect(self._dsn, purpose="handler", deadline=self._settings.call_timeout, pin=FOR_HANDLERS)
                 with translated_errors():
-                    self._check(conn)  # A full pooler lets a client in, and then keeps it waiting.
+                    conn.execute("")  # A full pooler lets a client in, and then keeps it waiting.
             except DrydockError as refusal:
                 pause = self._after_refusal(demand, refusal)
             else:
@@ -156,7 +139,7 @@ class Pools:
                     self._dsn, purpose="handler", deadline=self._settings.call_timeout, pin=FOR_HANDLERS
                 )
                 with translated_errors():
-                    await self._check_async(conn)
+                    await conn.execute("")
             except DrydockError as refusal:
                 pause = await asyncio.to_thread(self._after_refusal, demand, refusal)
             else:
@@ -164,7 +147,7 @@ class Pools:
                 return conn
         raise _StoppedError
 
-    def _after_refusal(self, demand: _Demand, refusal: DrydockError) -> float:
+    def _after_refusal(self, demand: Demand, refusal: DrydockError) -> float:
         self._make_room(refusal)
         return demand.trouble.pause_after(refusal)
 

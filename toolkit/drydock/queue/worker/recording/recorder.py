@@ -2,6 +2,7 @@
 
 import threading
 from collections import defaultdict, deque
+from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
@@ -26,8 +27,11 @@ _BROKEN_SET_UP = ("42501", "42883", "42P01")
 
 
 class Recorder:
-    def __init__(self, link: Link, hooks: Hooks, held: set[Claim], shutdown: Shutdown, claim_now: Bell) -> None:
-        self._link, self._hooks, self._held, self._shutdown, self._claim_now = link, hooks, held, shutdown, claim_now
+    def __init__(
+        self, link: Link, hooks: Hooks, held: set[Claim], shutdown: Shutdown, on_recorded: Callable[[], None]
+    ) -> None:
+        self._link, self._hooks, self._held, self._shutdown = link, hooks, held, shutdown
+        self._on_recorded = on_recorded
         self._bell = Bell()
         self._stopped = threading.Event()
         self.trouble = RetryPacer("record outcomes", longest_pause=1)
@@ -37,8 +41,14 @@ class Recorder:
         """Outcomes that took too long by themselves: when each is tried again, and how long it was put off for."""
 
     def add(self, job: Claim) -> None:
-        self.pending.append(job)
-        self._bell.ring()
+        if job.recorded_status:
+            # Its handler has committed the outcome.
+            self._hooks.ended(job, job.recorded_status)
+            self._held.discard(job)
+            self._on_recorded()
+        else:
+            self.pending.append(job)
+            self._bell.ring()
 
     def give_back(self, *jobs: Claim) -> None:
         """For jobs whose handlers have not started."""
@@ -57,8 +67,7 @@ class Recorder:
                 self._held.difference_update(set(jobs).difference(self._put_off) if self._put_off else jobs)
             if due:
                 self._try_again(due)
-            # An outcome may have freed a group, a limit or a parent.
-            (self._shutdown.bell if self._shutdown.reason else self._claim_now).ring()
+            self._on_recorded()
 
     def stop(self) -> None:
         self._stopped.set()
@@ -87,9 +96,8 @@ class Recorder:
         if job not in self._put_off:
             self._held.discard(job)
 
-    def _take(self) -> dict[Action | None, list[Claim]]:
-        """None stands for the jobs whose handlers have committed the outcome themselves."""
-        taken: dict[Action | None, list[Claim]] = defaultdict(list)
+    def _take(self) -> dict[Action, list[Claim]]:
+        taken: dict[Action, list[Claim]] = defaultdict(list)
         characters, later = 0, []
         for _ in range(min(len(self.pending), self.batch_size)):
             job = self.pending.popleft()
@@ -100,15 +108,11 @@ class Recorder:
                     later.append(job)
                     continue
                 characters += len(outcome.text)
-            taken[None if job.recorded_status else outcome.action].append(job)
+            taken[outcome.action].append(job)
         self.pending.extendleft(reversed(later))
         return taken
 
-    def _record(self, action: Action | None, jobs: list[Claim], in_doubt: bool = False, last_pause: float = 0) -> None:
-        if action is None:
-            for job in jobs:
-                self._hooks.ended(job, job.recorded_status or "")
-            return
+    def _record(self, action: Action, jobs: list[Claim], in_doubt: bool = False, last_pause: float = 0) -> None:
         began = monotonic()
         try:
             answers = self._write(action, jobs, in_doubt)
@@ -129,7 +133,7 @@ class Recorder:
             if answer != "applied" and job.joined:
                 # The claim is gone because the handler's own transaction has committed.
                 job.outcome, status = job.joined
-            elif answer == "applied" and retry_delay:
+            elif answer == "applied" and action == "fail":
                 [job.retry_delay] = retry_delay
                 if job.outcome is UNCOMMITTED:
                     log.warning("%r failed. %s", job, UNCOMMITTED.text)

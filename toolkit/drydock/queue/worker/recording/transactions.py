@@ -1,27 +1,20 @@
 """`job.transaction()`: the handler's writes and the job's outcome in one commit."""
 
 from collections.abc import AsyncIterator, Iterator
-from contextlib import (
-    AbstractAsyncContextManager,
-    AbstractContextManager,
-    AsyncExitStack,
-    ExitStack,
-    asynccontextmanager,
-    contextmanager,
-)
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager, contextmanager
 from typing import Any, Protocol
 
 import psycopg
 from psycopg.errors import SerializationFailure
 
 from drydock.db.drivers import KINDS, handle_of
-from drydock.db.drivers.base import AsyncHandle, Block, Driver, Rows, blocking
+from drydock.db.drivers.base import AsyncDriver, AsyncHandle, Driver, Rows, blocking
 from drydock.db.drivers.errors import driver_error
-from drydock.db.drivers.for_psycopg import AsyncPsycopg, Psycopg
 from drydock.db.errors import InvalidInputError, is_connection_loss
 from drydock.queue.job import COMPLETED, ClaimLostError
 from drydock.queue.worker.claim import Claim
-from drydock.queue.worker.recording.outcomes import for_any_driver
+from drydock.queue.worker.recording.loans import LentBlock
+from drydock.queue.worker.recording.outcomes import NOT_APPLIED, completion_or_error, for_any_driver
 
 
 class Lender(Protocol):
@@ -29,8 +22,8 @@ class Lender(Protocol):
 
     commit_within: float
 
-    def connection(self) -> AbstractContextManager[psycopg.Connection[Any]]: ...
-    def async_connection(self) -> AbstractAsyncContextManager[psycopg.AsyncConnection[Any]]: ...
+    def transaction(self, block: LentBlock) -> AbstractContextManager[Driver]: ...
+    def async_transaction(self, block: LentBlock) -> AbstractAsyncContextManager[AsyncDriver]: ...
     def bound_the_rest(self, conn: object) -> None: ...
 
 
@@ -84,15 +77,13 @@ class JobTransaction:
         pools, conn, given = self._pools, self._conn, self._handle
         if isinstance(given, AsyncHandle):
             raise InvalidInputError("job.transaction() was given an async connection.", "Use `async with`.")
-        with _only_block(self._job), ExitStack() as stack:
-            handle = given or Psycopg(conn := stack.enter_context(pools.connection()))
-            with _OutcomeWrite(self._job, pools.commit_within) as write, handle.transaction(write) as opened:
-                write.driver = driver = blocking(opened)
-                yield conn
-                if not given:
-                    pools.bound_the_rest(conn)
-                handle.flush()
-                write.check(driver.fetch(*write.statement(driver)))
+        begin = given.transaction if given else pools.transaction
+        with _only_block(self._job), _OutcomeWrite(self._job, pools.commit_within) as write, begin(write) as opened:
+            write.driver = driver = blocking(opened)
+            yield conn if given else driver.conn
+            given.flush() if given else pools.bound_the_rest(driver.conn)
+            if statement := write.statement(driver):
+                write.check(driver.fetch(*statement))
 
     @asynccontextmanager
     async def _async_block(self) -> AsyncIterator[Any]:
@@ -101,20 +92,17 @@ class JobTransaction:
             raise InvalidInputError(
                 "job.transaction() was given a blocking connection.", "Use `with`, not `async with`."
             )
-        async with AsyncExitStack() as stack:
-            stack.enter_context(_only_block(self._job))
-            handle = given or AsyncPsycopg(conn := await stack.enter_async_context(pools.async_connection()))
-            with _OutcomeWrite(self._job, pools.commit_within) as write:
-                async with handle.transaction(write) as driver:
-                    write.driver = driver
-                    yield conn
-                    if not given:
-                        pools.bound_the_rest(conn)
-                    await handle.flush()
-                    write.check(await driver.fetch(*write.statement(driver)))
+        begin = given.transaction if given else pools.async_transaction
+        with _only_block(self._job), _OutcomeWrite(self._job, pools.commit_within) as write:
+            async with begin(write) as driver:
+                write.driver = driver
+                yield conn if given else driver.conn
+                await given.flush() if given else pools.bound_the_rest(driver.conn)
+                if statement := write.statement(driver):
+                    write.check(await driver.fetch(*statement))
 
 
-class _OutcomeWrite(Block, AbstractContextManager["_OutcomeWrite"]):
+class _OutcomeWrite(LentBlock, AbstractContextManager["_OutcomeWrite"]):
     """Keeps the job's record of whether its outcome is written."""
 
     driver: Driver | None = None
@@ -123,7 +111,8 @@ class _OutcomeWrite(Block, AbstractContextManager["_OutcomeWrite"]):
         self._job, self._commit_within = job, commit_within
         self._status: str | None = None
 
-    def statement(self, driver: Driver) -> tuple[str, tuple[object, ...]]:
+    def statement(self, driver: Driver) -> tuple[str, tuple[object, ...]] | None:
+        """None if the outcome goes with the commit."""
         if self._job.was_told and self._job.outcome is None:
             # As after a plain return, the work may be partial.
             raise ClaimLostError(
@@ -131,12 +120,16 @@ class _OutcomeWrite(Block, AbstractContextManager["_OutcomeWrite"]):
                 "If its work is whole, call job.complete() before the block ends.",
             )
         self._job.in_transaction = True
+        if self.takes_last_statement and (self._job.outcome or COMPLETED) is COMPLETED:
+            self.last_statement = completion_or_error(self._job)
+            return None
         return for_any_driver(self._job, self._commit_within if self.is_outermost else None).spelled_for(driver)[:2]
 
     def check(self, rows: Rows) -> None:
-        [(answer, self._status, *retry_delay)] = (row.values() for row in rows)
-        self._job.retry_delay = retry_delay[0] if retry_delay else None
-        if answer != "applied":
+        [row] = rows
+        self._status = row["status"]
+        self._job.retry_delay = row["retry_delay"] if (self._job.outcome or COMPLETED).action == "fail" else None
+        if row["outcome"] != "applied":
             raise self._lost()
 
     def _lost(self) -> ClaimLostError:
@@ -144,11 +137,15 @@ class _OutcomeWrite(Block, AbstractContextManager["_OutcomeWrite"]):
         return ClaimLostError(f"Job {self._job.id} is no longer this worker's, so its writes were rolled back.")
 
     def __exit__(self, kind: type[BaseException] | None, raised: BaseException | None, *_: object) -> None:
+        if self.last_statement and self.has_run_last_statement:
+            self._status = "completed"
         if kind and not self.has_committed:
             is_closed = not self.driver or self.driver.closed
             error = driver_error(raised, is_closed)
             clash = error if self._job.in_transaction and isinstance(error, SerializationFailure) else None
             self._job.in_transaction, self._job.retry_delay = False, None
+            if self.last_statement and getattr(error, "sqlstate", None) == NOT_APPLIED:
+                raise self._lost() from None
             # Above READ COMMITTED, this is how the job's row is found changed. Other clashes come with a reason code.
             if clash and not self._status and not clash.diag.message_detail:
                 raise self._lost() from clash

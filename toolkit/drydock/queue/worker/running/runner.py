@@ -62,6 +62,10 @@ class Runner:
         with self._lock:
             return list(self._running)
 
+    @property
+    def will_report_room(self) -> bool:
+        return self._report_room_at >= 0
+
     def room(self, job_bytes: float) -> int:
         """How many jobs to claim now. After answering 0, it calls `on_room` when that changes."""
         with self._lock:

@@ -61,7 +61,7 @@ def runaway(job: Claim, handler: Handler, is_running: bool) -> Outcome:
 
 
 def _failure(job: Claim, handler: Handler, outcome: Outcome) -> Outcome:
-    log.warning("%r failed. %s", job, outcome.text)
+    log.warning("%r failed. %s", job, outcome.text, may_lag=True)
     if handler.backoff is None or outcome.delay is not None:
         return outcome
     failure = max(job.attempt - job.extra.crashes - job.extra.postponements, 1) if job.extra else job.attempt
