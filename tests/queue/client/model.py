@@ -40,6 +40,7 @@ class Job:
     crashes: int = 0
     interruptions: int = 0
     cancel_requested: bool = False
+    left_its_stage: bool = False
     wake_requested: bool = False
     child_results: dict = field(default_factory=dict)
 
@@ -86,6 +87,7 @@ class Model:
         for job in found:
             if job.token:
                 job.workflow_run, job.stage, job.cancel_requested = None, None, True
+                job.left_its_stage = True
             else:
                 del self.jobs[job.id]
         return len(found)
@@ -158,7 +160,7 @@ class Model:
             return "unchanged"
         if job.final and job.dedup_key and self.live(dedup_key=job.dedup_key):
             return "conflict"
-        revived = [member for member in self._family(job, subtree) if member.final]
+        revived = [member for member in self._family(job, subtree) if member.final and not member.left_its_stage]
         for member in revived:
             member.final = member.later = member.shard_id = None
             member.attempt = member.crashes = member.interruptions = 0
