@@ -10,7 +10,7 @@ from drydock.db.connect import connect
 from tests.support.manual import blocks
 from tests.support.waiting import scalar, unavailable
 
-PAGE = Path(__file__).parents[2] / "runbooks" / "manual" / "migrations-orms.md"
+PAGE = Path(__file__).parents[2] / "runbooks" / "manual" / "how-to" / "alembic-and-django.md"
 ALEMBIC = {
     "alembic.ini": "[alembic]\nscript_location = revisions\npath_separator = os",
     "revisions/env.py": """
