@@ -10,7 +10,7 @@ from drydock.db.connect import connect
 from tests.support.manual import FENCE, save_titled
 from tests.support.waiting import scalar
 
-MANUAL = Path(__file__).parents[2] / "runbooks" / "manual"
+HOW_TO = Path(__file__).parents[2] / "runbooks" / "manual" / "how-to"
 
 
 @pytest.fixture
@@ -19,7 +19,7 @@ def follow(cli, empty_dsn):
         """Files are written and commands run in the page's order."""
         steps = [
             f"cat > {title} <<'FILE'\n{text}FILE\n" if title else text
-            for _, language, title, text in FENCE.findall((MANUAL / page).read_text())
+            for _, language, title, text in FENCE.findall((HOW_TO / page).read_text())
             if title or language == "sh"
         ]
         script = f"trap 'kill $! 2>/dev/null || true' EXIT\n{''.join(steps)}wait"
@@ -50,6 +50,6 @@ def test_fastapi(follow, empty_dsn):
 
 
 def test_the_example_of_testing_passes(cli):
-    save_titled(MANUAL / "testing.md", cli.folder)
+    save_titled(HOW_TO / "test-an-app.md", cli.folder)
     process = cli.spawn(["pytest", "-W", "error", "-p", "no:django"])
     assert process.wait() == 0 and "2 passed" in process.output, process.output
