@@ -24,13 +24,16 @@ _ASK_AGAIN = {"": "To ask again"}
 
 @dataclass(frozen=True, kw_only=True)
 class Approve(Action):
-    """Asks the operator, and journals who agreed. Without a terminal it needs `--yes`. Results: `by`.
+    """Asks the operator a question, and records in the journal who agreed. Without a terminal, it needs `--yes`.
 
-    With `by` or `member_of` it waits for `drydock approve` from any machine instead, and `--yes` does not satisfy it.
+    With `by` or `member_of`, the step instead waits for `drydock approve`, which can be run on any machine. `--yes`
+    does not answer such a step.
+
+    Results: `by` names the person who agreed.
     """
 
     question: Annotated[str, "What to ask."]
-    by: Annotated[Literal["someone-else"] | None, "Whoever started the run may not answer."] = None
+    by: Annotated[Literal["someone-else"] | None, "With this, the person who started the run may not answer."] = None
     member_of: Annotated[str | None, "Only a login that is a member of this database role may answer."] = None
     timeout: Annotated[timedelta, "How long to wait for `drydock approve`."] = timedelta(hours=1)
     statements = Statements(language=Question())
@@ -98,15 +101,17 @@ class ApproveFromElsewhere(Approve):
 
 @dataclass(frozen=True, kw_only=True)
 class Manual(Action):
-    """Has a person do something by hand, and journals who confirmed each item of its checklist. Results: `by`.
+    """Asks a person to do something by hand, and records in the journal who confirmed each item of the checklist.
 
-    It asks on a terminal. Without one, or with `--yes`, it waits for a `drydock approve` for each item. A resume goes
-    on at the first item that is not confirmed.
+    The step asks on the terminal. Without a terminal, or with `--yes`, it waits for one `drydock approve` for each
+    item. A resumed run continues at the first item that has not been confirmed.
+
+    Results: `by` names who confirmed the work.
     """
 
     relies_on_fence = True
     task: Annotated[str, "What is to be done."]
-    checklist: Annotated[Names, "Its parts, as a list. Without one, the task is confirmed as a whole."] = NO_NAMES
+    checklist: Annotated[Names, "The items to confirm. By default, the task is confirmed as a whole."] = NO_NAMES
     timeout: Annotated[timedelta, "How long to wait for each `drydock approve`."] = timedelta(hours=1)
 
     def runs_once(self) -> bool:

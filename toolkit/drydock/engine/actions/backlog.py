@@ -25,7 +25,7 @@ def _awaiting(exists: Query, watched: str) -> Statements:
 
 @dataclass(frozen=True, kw_only=True)
 class _AwaitJobs(SqlCheck):
-    timeout: Annotated[timedelta, "How long to wait. With 0 it only looks."] = timedelta(minutes=10)
+    timeout: Annotated[timedelta, "How long to wait. With 0, the step checks once."] = timedelta(minutes=10)
 
     def describe_check(self) -> str:
         return (
@@ -38,7 +38,10 @@ class _AwaitJobs(SqlCheck):
 
 @dataclass(frozen=True, kw_only=True)
 class AwaitBacklog(OnBacklog, _AwaitJobs, OnFunctions):
-    """Waits until no job is left that only these functions can run: ready, running, scheduled or retrying."""
+    """Waits until no job is left that only these functions can run.
+
+    Jobs count whether they are ready, running, scheduled or waiting for a retry.
+    """
 
     sample_data = frozenset({SampleData.FINITE_BACKLOG})
     abandon: Annotated[Names, ABANDON_HELP] = NO_NAMES
@@ -61,7 +64,10 @@ class _OnShard(SqlAction):
 
 @dataclass(frozen=True, kw_only=True)
 class CloseShard(_OnShard, SqlChange):
-    """Stops a shard taking jobs, once those being added have committed. Its jobs still run."""
+    """Closes a shard to new jobs. The jobs that it already has still run.
+
+    The step first waits for transactions that are adding jobs to the shard.
+    """
 
     statements = Statements(
         requires=(SQL["shard_exists"],), closing=(Write(SQL["close_shard"]), Ask(SQL["shard_is_closed"]))

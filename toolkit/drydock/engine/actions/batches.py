@@ -33,20 +33,22 @@ class _Moving(Progress, kw_only=True):
 
 @dataclass(frozen=True, kw_only=True)
 class MoveJobs(Batched):
-    """Moves the jobs that are waiting in a queue when it starts. Results: `found`, `moved` and `left`.
+    """Moves the jobs that are waiting in a queue when the step starts to another queue.
 
-    Each batch commits with its count in the journal. A job keeps its id, time, attempts and place in its group. Jobs
-    of a shard stay.
+    A job keeps its id, its due time, its attempts and its place in its group. Jobs that belong to a shard are not
+    moved. Each batch commits together with its count in the journal.
+
+    Results: `found`, `moved` and `left` are counts of jobs.
     """
 
     relies_on_fence = True
     holds = (("queue", "queue"), ("queue", "to"))
     sample_data = frozenset({SampleData.SCHEDULED_JOBS})
-    queue: Annotated[str, "The queue to take them from."]
+    queue: Annotated[str, "The queue to take the jobs from."]
     to: Annotated[str, "The queue to put them in."]
     kind: Annotated[Names, "Only jobs of these kinds."] = NO_NAMES
-    batch: Annotated[int, "Jobs in one transaction.", _BATCH] = 1000
-    park: Annotated[bool, "Move them even though no live worker would run them there."] = False
+    batch: Annotated[int, "How many jobs to move in one transaction.", _BATCH] = 1000
+    park: Annotated[bool, "Move the jobs even if no live worker would run them in the new queue."] = False
     timeout: Annotated[timedelta, "How long to wait for jobs that are running or locked."] = timedelta(minutes=1)
     statements = Statements(
         requires=(
@@ -99,7 +101,10 @@ class _Rescuing(Progress, kw_only=True):
 
 @dataclass(frozen=True, kw_only=True)
 class RescueJobs(Batched):
-    """Requeues every job whose lease has run out, in any queue, as a live worker would. Results: `rescued`."""
+    """Requeues every job whose lease has expired, in any queue, as a live worker would.
+
+    Results: `rescued` is the number of jobs.
+    """
 
     sample_data = frozenset({SampleData.LAPSED_JOB})
     statements = Statements(
@@ -131,19 +136,22 @@ class _TakingBack(Progress, kw_only=True):
 
 @dataclass(frozen=True, kw_only=True)
 class TakeBackJobs(Batched):
-    """Takes jobs that have run too long away from their workers. Results: `taken`, and `ids`, the first 100.
+    """Takes jobs that have run for too long away from their workers, and requeues them.
 
-    The attempt is refunded. The job is due again after its worker's lease, by when the handler has been told to stop.
+    This does not use up an attempt. The job is due again after its worker's lease. By then, its handler has been told
+    to stop.
+
+    Results: `taken` is the number of jobs, and `ids` lists the first 100.
     """
 
     changeable = frozenset({"running_for"})
     sample_data = frozenset({SampleData.HUNG_JOB})
     running_for: Annotated[
         timedelta,
-        "Jobs that were claimed longer ago than this.",
+        "Take the jobs that were claimed longer ago than this.",
         Range(timedelta(0), None, "That is every running job. Give a time that no job needs.", is_open=True),
     ]
-    queue: Annotated[Names, "Only in these queues."] = NO_NAMES
+    queue: Annotated[Names, "Take jobs only from these queues."] = NO_NAMES
     statements = Statements(
         requires=(SQL["queues_exist"],),
         opening=(Note(SQL["note_start"]),),
@@ -195,11 +203,15 @@ class _Replaying(Progress, kw_only=True):
 
 @dataclass(frozen=True, kw_only=True)
 class ReplayJobs(Batched):
-    """Revives the dead jobs that match, oldest id first. Results: `replayed`, `failed` and `passed_over`.
+    """Runs the dead jobs that match again, in batches, starting with the lowest id.
 
-    The first batch has 5 jobs and each doubles, up to `batch`. The next starts only when every job of the last has been
-    tried, and not at all if too many failed again. Each batch commits with its place in the journal, so no job is
-    revived twice. A job whose key a live job has taken is passed over.
+    The first batch has 5 jobs, and the size then doubles up to `batch`. A batch starts only when every job of the
+    previous batch has been tried. The step stops if too many of those failed again.
+
+    Each batch commits together with its position in the journal, so no job is replayed twice. A job is skipped if an
+    unfinished job now has its key.
+
+    Results: `replayed`, `failed` and `passed_over` (skipped) are counts of jobs.
     """
 
     holds = (("queue", "queue"),)
@@ -208,8 +220,8 @@ class ReplayJobs(Batched):
     kind: Annotated[str | None, "Only jobs of this kind."] = None
     error: Annotated[str | None, "Only jobs whose last error has this text in its type or message."] = None
     died_within: Annotated[timedelta | None, "Only jobs that died at most this long ago."] = None
-    batch: Annotated[int, "The most jobs at a time.", _BATCH] = 100
-    pause: Annotated[timedelta, "The rest between two batches."] = timedelta(seconds=1)
+    batch: Annotated[int, "The size of the largest batch.", _BATCH] = 100
+    pause: Annotated[timedelta, "How long to wait between two batches."] = timedelta(seconds=1)
     tolerance: Annotated[float, "The fraction of a batch that may fail again.", FRACTION] = 0.1
     timeout: Annotated[timedelta, "How long a batch may take."] = timedelta(minutes=5)
     statements = Statements(

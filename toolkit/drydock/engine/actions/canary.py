@@ -73,9 +73,12 @@ class _OnVersion(SqlAction):
 
 @dataclass(frozen=True, kw_only=True)
 class SetShare(_OnVersion, SettingsAction):
-    """Gives a version a fraction of first attempts, wherever an unrestricted version is alive to take the rest."""
+    """Limits a version to a fraction of the jobs' first attempts.
 
-    share: Annotated[float | None, "From 0 to 1. Without it, the version is unrestricted.", FRACTION] = None
+    The limit applies only where a version with no limit has a live worker to take the other jobs.
+    """
+
+    share: Annotated[float | None, "The fraction, from 0 to 1. By default, there is no limit.", FRACTION] = None
     statements = Statements(requires=_NAMES_ARE_RIGHT, closing=(Assign("share", "function", "share", "version"),))
 
     def needs(self) -> set[Feature]:
@@ -91,9 +94,10 @@ class SetShare(_OnVersion, SettingsAction):
 
 @dataclass(frozen=True, kw_only=True)
 class Admit(SetShare):
-    """Puts a version on trial before it is deployed: sets its share, and lets it in again if it was retired.
+    """Puts a version on trial before it is deployed.
 
-    Once a later step has started, `abort` retires the version, so that neither its workers nor slow starters claim.
+    The step sets the version's share of the jobs, and lets it claim again if it was retired. Once a later step has
+    started, `abort` retires the version, so that its workers cannot claim even if they start late.
     """
 
     statements = Statements(
@@ -126,9 +130,10 @@ class Admit(SetShare):
 
 @dataclass(frozen=True, kw_only=True)
 class MakeRoom(_OnVersion, SqlChange):
-    """If no worker of the new version appears, tells one old worker to exit, provided that others serve its queues.
+    """Tells one old worker to exit if no worker of the new version has appeared.
 
-    A supervisor that keeps a fixed number of workers then starts the new code in its place.
+    A supervisor that keeps a fixed number of workers then starts the new code in its place. An old worker is chosen
+    only if other workers serve its queues.
     """
 
     after: Annotated[timedelta, "How long to wait for a new worker first."] = timedelta(seconds=15)
@@ -169,11 +174,17 @@ class _Watching(Progress):
 
 @dataclass(frozen=True, kw_only=True)
 class Prove(_OnVersion, SqlCheck):
-    """Watches a new version, and compares its claims with the other versions'.
+    """Watches a new version, and compares how often its jobs fail with how often the other versions' jobs do.
 
-    It passes once a new worker has stayed up for `watch`, each side has `samples`, the claims made until then have
-    ended, and the share of them that did not succeed is within `tolerance` of the old. It fails as soon as the new
-    version fails, puts off or hangs on more jobs than chance explains. Anything else is unknown.
+    The step passes when all of these are true:
+
+    - A new worker has stayed up for `watch`.
+    - The new version and the old each have at least `samples` finished attempts.
+    - The jobs that were claimed until then have ended.
+    - The new version's rate of unsuccessful attempts is at most `tolerance` above the old rate.
+
+    It fails as soon as the new version fails, postpones or hangs on more jobs than chance explains. In any other case
+    the result is unknown, and the step goes on waiting until its timeout.
     """
 
     share: Annotated[
@@ -181,14 +192,14 @@ class Prove(_OnVersion, SqlCheck):
         "First give the version this fraction of the jobs.",
         Range(0, 1, "A share of 0% or 100% leaves nothing to compare. Write it like 0.05 or 5%.", is_open=True),
     ] = None
-    watch: Annotated[timedelta, "The least time to watch."] = timedelta(minutes=1)
+    watch: Annotated[timedelta, "How long a new worker must stay up."] = timedelta(minutes=1)
     samples: Annotated[
         int,
-        "The fewest finished attempts on each side. With 0, an idle version can pass.",
+        "How many finished attempts each side needs. With 0, an idle version can pass.",
         Range(0, 10**9, "Use 0 or more."),
     ] = 50
     tolerance: Annotated[float, "How much higher the new failure rate may be: 2% lets 1% become 3%.", FRACTION] = 0.02
-    timeout: Annotated[timedelta, "How much longer to wait for a verdict."] = timedelta(minutes=10)
+    timeout: Annotated[timedelta, "How long to wait for a result after `watch`."] = timedelta(minutes=10)
     statements = Statements(
         requires=(SQL["has_samples"], *_NAMES_ARE_RIGHT, SQL["has_baseline"]),
         opening=(Assign("share", "function", "share", "version", only_if_given=True), Note(SQL["note_since"])),

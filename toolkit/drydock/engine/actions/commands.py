@@ -29,25 +29,28 @@ _TIME_TO_END = 2.0
 
 @dataclass(frozen=True, kw_only=True)
 class Shell(Action):
-    """Runs a command with `sh -c` and streams its output. Results: `output`, the end of what it printed.
+    """Runs a command with `sh -c` and shows its output as it comes.
 
-    Its intent is journalled first. After a crash it is in doubt: the probe decides, or it is repeatable, or you say.
+    If the run is interrupted during the command, the command is *in doubt*: nobody knows whether it took effect.
+    `resume` then runs the `probe` to find out, or runs a `repeatable` command again. Otherwise it asks you to decide.
+
+    Results: `output` is the end of what the command printed.
     """
 
     relies_on_fence = True
     command: Annotated[Command, "What to run."]
-    timeout: Annotated[timedelta, "It is stopped after this long, and is then in doubt."] = timedelta(hours=1)
-    probe: Annotated[Command | None, "Exits 0 if the command has taken effect and 1 if it has not."] = None
-    undo_: Annotated[Command | None, "What `abort` runs. It must cope with a command that was cut short."] = None
-    repeatable: Annotated[bool, "Running it, or its undo, twice does no harm."] = False
+    timeout: Annotated[timedelta, "After this long, the command is stopped and is in doubt."] = timedelta(hours=1)
+    probe: Annotated[Command | None, "A test that exits 0 if the command has taken effect, and 1 if not."] = None
+    undo_: Annotated[Command | None, "The command that `abort` runs. It must cope with half-finished work."] = None
+    repeatable: Annotated[bool, "Whether it is safe to run the command, or its undo, twice."] = False
     retries: Retries = 0
     retry_pause: RetryPause = timedelta(seconds=2)
-    cwd: Annotated[Folder | None, "The folder to run in, for its probe and undo too. It is relative to the run's."] = (
-        None
-    )
-    env: Annotated[Variables | None, "Variables to set, for its probe and undo too. `null` removes one."] = None
-    runs_in_rehearsal: Annotated[bool, "A rehearsal really runs it, against the throwaway database."] = False
-    each_database: Annotated[bool, "In a run over many databases, run it for each of them, and not once."] = False
+    cwd: Annotated[Folder | None, "Where the command, its probe and its undo run, relative to the run's folder."] = None
+    env: Annotated[
+        Variables | None, "Environment variables for the command, its probe and its undo. `null` removes one."
+    ] = None
+    runs_in_rehearsal: Annotated[bool, "Whether a rehearsal really runs it, on its throwaway database."] = False
+    each_database: Annotated[bool, "In a run over many databases, run the command once for each database."] = False
     statements = Statements(language=RunCommand())
 
     def describe(self) -> str:
@@ -168,7 +171,11 @@ class Shell(Action):
 
 @dataclass(frozen=True, kw_only=True)
 class Deploy(Shell):
-    """A `shell` step that ships the new code. Lint wants a drain before it, and a rehearsal switches versions here."""
+    """Runs the command that ships the new code.
+
+    It works like `shell`, with two differences. A rehearsal switches its workers to the new version at this step. Lint
+    refuses the step if it comes before the drain, unless the runbook has `versions_overlap: true`.
+    """
 
     role = Role.DEPLOY
 

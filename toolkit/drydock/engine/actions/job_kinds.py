@@ -11,7 +11,7 @@ from drydock.engine.language.values import NO_NAMES, Names
 from drydock.targets.model import Feature
 from drydock.wording import listing
 
-ABANDON_HELP = "Kinds whose jobs may be left with no worker."
+ABANDON_HELP = "Job kinds that may be left with no worker."
 
 
 class OnBacklog(SqlAction):
@@ -21,7 +21,7 @@ class OnBacklog(SqlAction):
 
 @dataclass(frozen=True, kw_only=True)
 class _Kinds(OnFunctions, SqlCheck):
-    version: Annotated[str | None, "The version that takes over."] = None
+    version: Annotated[str | None, "The new version."] = None
     abandon: Annotated[Names, ABANDON_HELP] = NO_NAMES
 
     def describe_check(self) -> str:
@@ -30,12 +30,13 @@ class _Kinds(OnFunctions, SqlCheck):
 
 @dataclass(frozen=True, kw_only=True)
 class CheckKinds(OnBacklog, _Kinds):
-    """For preflight: fails if jobs would lose their last capable worker, and warns of those that have none today.
+    """Fails if the rollout would leave unfinished jobs with no worker that can run them. Use it in preflight.
 
-    It can only tell if the new version has registered before, or `kinds` is given. `confirm_kinds` catches the rest.
+    It also warns about jobs that already have no such worker. It knows the new version's job kinds only if that version
+    has run before, or if you give `kinds`. Otherwise `confirm_kinds` finds the problem after the deploy.
     """
 
-    kinds: Annotated[Names, "The kinds that the new version runs."] = NO_NAMES
+    kinds: Annotated[Names, "The job kinds that the new version can run."] = NO_NAMES
     statements = Statements(
         requires=(SQL["functions_exist"],),
         warns=(SQL["have_a_worker_today"],),
@@ -48,9 +49,10 @@ class CheckKinds(OnBacklog, _Kinds):
 
 @dataclass(frozen=True, kw_only=True)
 class ConfirmKinds(_Kinds):
-    """Checks the new version's live workers against the jobs that exist, scheduled and retrying ones included.
+    """Checks that the new version's live workers can run the unfinished jobs, including scheduled jobs and retries.
 
-    A kind that the new code lacks fails at once. For a queue that it lacks, it waits: that worker may be starting.
+    The step fails at once if the new code has no handler for a job's kind. If no new worker serves a job's queue, the
+    step waits, because that worker may still be starting.
     """
 
     timeout: Annotated[timedelta, "How long to wait."] = timedelta(minutes=2)
@@ -67,7 +69,10 @@ class ConfirmKinds(_Kinds):
 
 @dataclass(frozen=True, kw_only=True)
 class CheckNeighbours(OnFunctions, SqlCheck):
-    """Fails if another function serves one of these functions' queues. Its workers do not stop at their fence."""
+    """Fails if another function serves one of the same queues as these functions.
+
+    A fence on these functions would not stop the other function's workers.
+    """
 
     statements = Statements(requires=(SQL["functions_exist"],), checks=(Ask(SQL["have_no_neighbours"]),))
 
@@ -80,9 +85,12 @@ class CheckNeighbours(OnFunctions, SqlCheck):
 
 @dataclass(frozen=True, kw_only=True)
 class CheckServed(SqlCheck):
-    """Fails if waiting jobs would not be claimed: their queue is paused, or no live and unfenced worker runs them."""
+    """Fails if waiting jobs would not be claimed.
 
-    queue: Annotated[Names, "The queues. Without it, all."] = NO_NAMES
+    That is the case if their queue is paused, or if no live worker of an enabled function can run them.
+    """
+
+    queue: Annotated[Names, "The queues to check. By default, all of them."] = NO_NAMES
     statements = Statements(
         only_with=frozenset({Feature.BACKLOG}), checks=(Ask(SQL["are_served"].over(watched="queue_backlog")),)
     )

@@ -42,11 +42,11 @@ _OPTIONS = _FOLDER_OPTIONS | {
 class _OnFolder(Action):
     holds = (("migration series", "series"),)
     dir: Annotated[str, "The folder of migrations."]
-    series: Annotated[str, "Whose history, where one database has several folders."] = DEFAULT_SERIES
-    schemas: Annotated[Names | None, "Work in each of these schemas, with its own history. * stands for any text."] = (
-        None
-    )
-    as_role: Annotated[str | None, "Work as this role, which then owns what is made."] = None
+    series: Annotated[str, "The name of the folder's history, if one database has several folders."] = DEFAULT_SERIES
+    schemas: Annotated[
+        Names | None, "Work in each of these schemas, each with its own history. `*` matches any text."
+    ] = None
+    as_role: Annotated[str | None, "Work as this database role, which then owns the new objects."] = None
 
     def _migrators(self, ctx: Context) -> list[Migrator]:
         """One for each schema."""
@@ -66,7 +66,7 @@ class _Applying(_OnFolder):
     relies_on_fence = True
     lock_timeout: Annotated[timedelta, "How long one attempt may wait for a lock."] = timedelta(milliseconds=100)
     deadline: Annotated[timedelta, "How long to go on trying for a lock."] = timedelta(minutes=5)
-    assume_session: Annotated[bool, "The pooler in between is in session mode."] = False
+    assume_session: Annotated[bool, "Declares that the connection pooler is in session mode."] = False
 
     @property
     def phase(self) -> str:
@@ -178,9 +178,12 @@ class _Applying(_OnFolder):
 
 @dataclass(frozen=True, kw_only=True)
 class Migrate(_Applying):
-    """Applies a folder's pending files, as `drydock migrate up` does. Results: `files`, their names."""
+    """Applies a folder's pending migration files, as `drydock migrate up` does.
 
-    through: Annotated[Literal["expand", "backfill", "contract"], "Stop before a file of a later phase."] = "contract"
+    Results: `files` lists the names of the files that were applied.
+    """
+
+    through: Annotated[Literal["expand", "backfill", "contract"], "The last phase to apply."] = "contract"
     # A contract would be refused until the steps before it have replaced the old workers.
     statements = Statements(
         language=DrydockCommand(
@@ -202,9 +205,12 @@ class Migrate(_Applying):
 
 @dataclass(frozen=True, kw_only=True)
 class Backfill(_Applying):
-    """Applies a folder's pending files up to its first contract, running their backfills in paced batches.
+    """Applies a folder's pending migration files, and stops before the first contract file.
 
-    After a crash it goes on from the last batch that committed. Results: `files`, their names.
+    Backfills run in batches with pauses between them. After a crash, the step continues from the last batch that
+    committed.
+
+    Results: `files` lists the names of the files that were applied.
     """
 
     statements = Statements(
@@ -217,9 +223,10 @@ class Backfill(_Applying):
 
 @dataclass(frozen=True, kw_only=True)
 class AwaitContract(_OnFolder, Checking):
-    """Waits until the workers and jobs that a folder's pending contract files name are gone.
+    """Waits until a folder's pending contract files can be applied.
 
-    Workers of a version that the run has retired are told to exit.
+    A contract file removes what only old code uses, and names the versions and job kinds that must be gone first. The
+    step waits for those, and tells the workers of any version that this run has retired to exit.
     """
 
     keep: Annotated[str | None, "The version that stays. Preflight refuses a contract that names it."] = None
@@ -289,7 +296,7 @@ class AwaitContract(_OnFolder, Checking):
 
 @dataclass(frozen=True, kw_only=True)
 class CheckSchemas(Checking):
-    """Stops the run unless Drydock's own schemas work with this release and are as a fresh install leaves them."""
+    """Stops the run unless Drydock's own schemas work with this release and match a fresh install."""
 
     statements = Statements(checks=(Ask(SQL["have_no_drift"]),))
 

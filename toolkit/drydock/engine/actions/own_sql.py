@@ -45,21 +45,26 @@ def _one_line(sql: Sql) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class RunSql(DatabaseAction):
-    """Runs SQL in one transaction with its journal entry.
+    """Runs SQL, and commits it in one transaction with the step's journal entry.
 
-    Results, of the last statement: `count` (rows returned or changed), `rows` (the first 100, each a mapping), `row`
-    (the first) and `value` (its first column).
+    With `transaction: false`, it runs a single statement outside any transaction, such as `CREATE INDEX CONCURRENTLY`.
+    The step then has no results.
 
-    With `transaction: false` it runs one statement by itself, such as `CREATE INDEX CONCURRENTLY`, and has no results.
+    Results come from the last statement. `count` is the number of rows returned or changed. `rows` holds the first 100
+    rows, each as a mapping. `row` is the first row, and `value` is its first column.
     """
 
     relies_on_fence = True
     run: Annotated[Sql, "One or more statements."]
     verify_: Annotated[Sql | None, "A condition that must be true afterwards, or the step is rolled back."] = None
-    undo_: Annotated[Sql | None, "What `abort` runs. It can use this step's own results."] = None
-    timeout: Annotated[timedelta | None, "The limit for each statement: 1m, or 1h outside a transaction."] = None
-    transaction: Annotated[bool, "False runs its one statement, and its undo, outside any transaction."] = True
-    assume_session: Annotated[bool, "The pooler in between is in session mode, as `transaction: false` needs."] = False
+    undo_: Annotated[Sql | None, "The SQL that `abort` runs. It can use this step's own results."] = None
+    timeout: Annotated[
+        timedelta | None, "The timeout of each statement. By default 1m, or 1h outside a transaction."
+    ] = None
+    transaction: Annotated[bool, "With `false`, the statement and its undo run outside any transaction."] = True
+    assume_session: Annotated[
+        bool, "Declares that the connection pooler is in session mode, as `transaction: false` needs."
+    ] = False
     statements = Statements(language=OwnSql())
 
     def describe(self) -> str:
@@ -152,7 +157,10 @@ def _rows_written(ctx: Context) -> int:
 
 @dataclass(frozen=True, kw_only=True)
 class Wait(Checking):
-    """Waits for a SQL condition. Columns after the first are shown if it never comes true."""
+    """Waits until a SQL condition is true.
+
+    If the step times out, it shows the query's other columns, so use them to say what is in the way.
+    """
 
     until: Annotated[Sql, _CONDITION_HELP]
     timeout: Annotated[timedelta, "How long to wait."] = timedelta(minutes=5)
@@ -173,10 +181,13 @@ class Wait(Checking):
 
 @dataclass(frozen=True, kw_only=True)
 class Assert(Checking):
-    """Stops the run unless a SQL condition is true. Columns after the first are shown if it is not."""
+    """Stops the run unless a SQL condition is true.
+
+    If the condition is not true, the step shows the query's other columns.
+    """
 
     that: Annotated[Sql, _CONDITION_HELP]
-    message: Annotated[str, "What to tell the operator if it is not."] = ""
+    message: Annotated[str, "What to tell the operator if the condition is not true."] = ""
     statements = Statements(language=OwnCondition("that"))
 
     def describe(self) -> str:

@@ -21,16 +21,16 @@ def is_within(step_id: str, source: str) -> bool:
 
 @dataclass(frozen=True, kw_only=True)
 class Record(SqlChange):
-    """Notes whether functions are enabled and queues are paused, for `restore` and `abort`.
+    """Saves whether functions are enabled and queues are paused, so that `restore` and `abort` can put that back.
 
-    Results: `enabled` and `paused`, each a mapping from name to value.
+    Results: `enabled` and `paused`. Each maps a name to the value that was saved.
     """
 
     role = Role.RECORD
     holds = (("function", "function"), ("queue", "queue"))
     one_of = ("function", "queue")
-    function: Annotated[Names, "The functions whose enabled flag to note."] = NO_NAMES
-    queue: Annotated[Names, "The queues whose paused flag to note."] = NO_NAMES
+    function: Annotated[Names, "Save whether these functions are enabled."] = NO_NAMES
+    queue: Annotated[Names, "Save whether these queues are paused."] = NO_NAMES
     statements = Statements(requires=(SQL["functions_exist"], SQL["queues_exist"]), language=RecordSettings())
 
     def describe(self) -> str:
@@ -81,11 +81,14 @@ class SettingsAction(SqlChange):
 
 @dataclass(frozen=True, kw_only=True)
 class SetEnabled(SettingsAction):
-    """Enables or disables functions. Disabling is the fence: it waits for claims under way, and none commits after."""
+    """Enables or disables functions.
+
+    Disabling a function fences it. The step waits for claims that are under way, and no claim commits after it.
+    """
 
     holds = (("function", "function"),)
     function: Annotated[Names, "The functions."]
-    value: Annotated[bool, "false fences them."]
+    value: Annotated[bool, "`true` enables the functions, and `false` disables them."]
     statements = Statements(requires=(SQL["functions_exist"],), closing=(Assign("enabled", "function", "value"),))
 
     def describe(self) -> str:
@@ -100,11 +103,14 @@ class SetEnabled(SettingsAction):
 
 @dataclass(frozen=True, kw_only=True)
 class SetPaused(SettingsAction):
-    """Pauses or resumes queues. Pausing waits for claims under way; jobs can still be enqueued."""
+    """Pauses or resumes queues.
+
+    Pausing waits for claims that are under way. Jobs can still be enqueued in a paused queue.
+    """
 
     holds = (("queue", "queue"),)
     queue: Annotated[Names, "The queues."]
-    value: Annotated[bool, "true pauses them."]
+    value: Annotated[bool, "`true` pauses the queues, and `false` resumes them."]
     statements = Statements(
         requires=(SQL["queues_exist"],), warns=(SQL["pause_is_narrow"],), closing=(Assign("paused", "queue", "value"),)
     )
@@ -118,9 +124,12 @@ class SetPaused(SettingsAction):
 
 @dataclass(frozen=True, kw_only=True)
 class Restore(DatabaseAction):
-    """Puts back the values that a step recorded. If someone else has changed one meanwhile, the run stops and asks."""
+    """Puts back the values that an earlier step recorded.
 
-    from_: Annotated[StepId, "The step that recorded them."]
+    If someone else has changed one of them during the run, the run stops and asks which value to keep.
+    """
+
+    from_: Annotated[StepId, "The step that recorded the values."]
     statements = Statements(language=RestoreSettings())
 
     def describe(self) -> str:

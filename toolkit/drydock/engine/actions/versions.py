@@ -16,13 +16,16 @@ _RETIRE = Set("retired", SQL["versions_to_change"], gives="retired")
 
 @dataclass(frozen=True, kw_only=True)
 class Retire(OnFunctions, SqlChange):
-    """Bars every version that the functions have had, but one, from claiming. Results: `retired`, the labels.
+    """Bars the functions' versions from claiming jobs, except for the version to keep.
 
-    This is what keeps out an old worker that starts late. The label to keep is admitted if it was retired before.
+    This keeps out an old worker that starts late. It covers every version that the functions have had. If the version
+    to keep was retired earlier, it may claim again.
+
+    Results: `retired` lists the labels that were retired.
     """
 
     role = Role.RETIRE
-    keep: Annotated[str | None, "The version that may go on claiming. Without it, all are retired."] = None
+    keep: Annotated[str | None, "The version that may go on claiming. By default, all are retired."] = None
     statements = Statements(
         requires=(SQL["functions_exist"], *(SQL[n].taking(version="keep") for n in ("label_is_valid", "label_is_new"))),
         only_with=frozenset({Feature.VERSIONS}),
@@ -56,7 +59,10 @@ class Retire(OnFunctions, SqlChange):
 
 @dataclass(frozen=True, kw_only=True)
 class Reinstate(Retire):
-    """Like `retire`, for a rollback: the label to keep must have run before, and may still have workers."""
+    """Goes back to an earlier version, and retires all the others.
+
+    It works like `retire`, but the version to keep must have run before, and may still have live workers.
+    """
 
     sample_data = frozenset({SampleData.EARLIER_VERSION})
     keep: Annotated[str | None, "The version to go back to."] = None

@@ -23,14 +23,20 @@ class OnFunctions(SqlAction):
 
 @dataclass(frozen=True, kw_only=True)
 class Deprecate(OnFunctions, SqlChange):
-    """Tells the present workers to finish the jobs that they hold and exit. Results: `workers`, their ids."""
+    """Tells the workers that are running now to finish their jobs and exit.
+
+    On pgflow, a fence does not stop running workers from claiming. There the step first lets them work on, for up to
+    `patience`, while a drain could not finish anyway. This shortens the time in which no job is claimed.
+
+    Results: `workers` lists the ids of the deprecated workers.
+    """
 
     role = Role.DEPRECATE
-    version: Annotated[str | None, "Only the workers of this version."] = None
-    keep: Annotated[str | None, "Spare the workers of this version."] = None
-    patience_: Annotated[
-        timedelta, "Where a fence stops no claims: how long they may go on while a drain could not end."
-    ] = timedelta(minutes=2)
+    version: Annotated[str | None, "Deprecate only the workers of this version."] = None
+    keep: Annotated[str | None, "Leave the workers of this version running."] = None
+    patience_: Annotated[timedelta, "On pgflow, how long the old workers may go on claiming first."] = timedelta(
+        minutes=2
+    )
 
     def _is_ready(self, ctx: Context) -> Check:
         return ctx.target.ready_to_deprecate(self.function, ctx.began_at)
@@ -84,12 +90,13 @@ class Deprecate(OnFunctions, SqlChange):
 
 @dataclass(frozen=True, kw_only=True)
 class Drain(SqlCheck):
-    """Waits until no job is running. Jobs that are ready or scheduled do not count: they wait for the next worker.
+    """Waits until no job is running.
 
-    Of a function that is not fenced, it waits for the workers that the run deprecated.
+    Jobs that are ready or scheduled do not count, because they wait for the next worker. If a function is not fenced,
+    the step waits only for the workers that this run has deprecated.
 
-    With `hand_back_after`, a slow job is stopped, and runs again from its start at no cost in attempts. The drain still
-    waits until its handler has stopped, or its worker has exited.
+    With `hand_back_after`, a slow job is stopped and later runs again from its start. That does not use up an attempt.
+    The drain still waits until the job's handler has stopped or its worker has exited.
     """
 
     role = Role.DRAIN
@@ -142,11 +149,14 @@ _NOTHING_RUNS = Check(Verdict.PASS, "No job is running.", remaining=0)
 
 @dataclass(frozen=True, kw_only=True)
 class Confirm(OnFunctions, SqlCheck):
-    """Waits for a live worker of the new version. A function that was found disabled has none, and is passed over."""
+    """Waits until a worker of the new version is alive.
+
+    A function that was already disabled before the run is skipped, because it is not expected to have a worker.
+    """
 
     role = Role.CONFIRM
     vouching = "If you know that those workers run the new code"
-    version: Annotated[str | None, "The label that the worker must report. Without it, any will do."] = None
+    version: Annotated[str | None, "The label that the worker must report. By default, any label passes."] = None
     timeout: Annotated[timedelta, "How long to wait."] = timedelta(minutes=2)
 
     def _are_up(self, ctx: Context) -> Check:

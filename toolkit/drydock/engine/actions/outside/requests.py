@@ -35,17 +35,18 @@ _SHOWN_OF_A_BODY = 300
 
 @dataclass(frozen=True, kw_only=True)
 class Request:
-    url: Annotated[Url, "Where to send it. A value in it is percent-encoded, unless it stands at the very start."]
+    url: Annotated[Url, "The URL. An expression in it is percent-encoded, unless the URL starts with it."]
     method: Annotated[
-        Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"] | None, "By default GET, or POST if it has `json`."
+        Literal["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"] | None,
+        "By default GET, or POST if the step has `json`.",
     ] = None
-    headers: Annotated[Headers | None, "Its headers, by name."] = None
-    json: Annotated[Json | None, "Its body, as a mapping or a list."] = None
+    headers: Annotated[Headers | None, "The request's headers."] = None
+    json: Annotated[Json | None, "The request's body, as a mapping or a list."] = None
     status: Annotated[Names, "The statuses that pass, such as 200 or 2xx. A redirect is not followed."] = _SUCCESS
-    contains: Annotated[str, "Text that the answer's body must have."] = ""
+    contains: Annotated[str, "Text that the response's body must contain."] = ""
     timeout: Annotated[
         timedelta,
-        "The limit for one request.",
+        "The timeout of one request.",
         Range(timedelta(milliseconds=1), timedelta(days=1), "Use one like 30s."),
     ] = timedelta(seconds=30)
 
@@ -76,21 +77,29 @@ class Request:
 
 @dataclass(frozen=True, kw_only=True)
 class Http(Request, Action):
-    """Sends an HTTP request and checks the answer. Results: `status`, `body` (its start) and `json`.
+    """Sends an HTTP request and checks the response.
 
-    A request other than GET or HEAD is journalled first, and after a crash it is in doubt, as a command is.
+    If the run is interrupted during a request other than GET or HEAD, the request is in doubt, as a `shell` command is.
+    It is not sent again unless it is `repeatable` or you say so.
+
+    Results: `status` is the status code, `body` is the start of the body, and `json` is the parsed body.
     """
 
     relies_on_fence = True
-    wait: Annotated[timedelta, "Go on asking for this long, until it passes. It must be repeatable."] = timedelta(0)
+    wait: Annotated[timedelta, "Repeat the request for this long, until it passes. It must be repeatable."] = timedelta(
+        0
+    )
     undo_: Annotated[
-        Request | None, "What `abort` sends, with the arguments `url` to `timeout`. It can use this step's results."
+        Request | None,
+        "The request that `abort` sends. It takes `url` to `timeout` above, and can use this step's results.",
     ] = None
-    repeatable: Annotated[bool, "Sending it, or its undo, twice does no harm. GET and HEAD always are."] = False
+    repeatable: Annotated[
+        bool, "Whether it is safe to send the request, or its undo, twice. For GET and HEAD it always is."
+    ] = False
     retries: Retries = 0
     retry_pause: RetryPause = timedelta(seconds=2)
-    each_database: Annotated[bool, "In a run over many databases, send it for each of them, and not once."] = False
-    sample: Annotated[Json | None, "The JSON with which its stand-in answers in a rehearsal."] = None
+    each_database: Annotated[bool, "In a run over many databases, send the request once for each database."] = False
+    sample: Annotated[Json | None, "The JSON response that a rehearsal uses in place of a real one."] = None
     statements = Statements(language=SendRequest())
 
     def describe(self) -> str:

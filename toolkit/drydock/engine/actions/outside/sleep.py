@@ -13,10 +13,13 @@ from drydock.engine.steps.context import Result, StepContext
 
 @dataclass(frozen=True, kw_only=True)
 class Sleep(Action):
-    """Lets time pass. A resumed run sleeps only for what is left, and a rehearsal does not sleep."""
+    """Waits for a fixed time.
+
+    A resumed run sleeps only for the time that is left. A rehearsal does not sleep.
+    """
 
     changeable = frozenset({"duration"})
-    duration: Annotated[timedelta, "How long."]
+    duration: Annotated[timedelta, "How long to sleep."]
     statements = Statements(language=Pause())
 
     def describe(self) -> str:
