@@ -112,6 +112,9 @@ def test_the_projects_site_builds_strictly_and_loads_nothing_from_elsewhere(cli,
     for page, names in {"commands": COMMANDS, "actions": known_actions(), "sql": ["enqueue", "jobs"]}.items():
         assert set(names) <= set(re.findall(r'<h\d id="([^"]+)"', (site / f"reference/{page}.html").read_text()))
     assert json.loads((site / "reference/runbook.schema.json").read_text()) == runbook_schema()
+    assert list(site.rglob("actions.html")) == [site / "reference/actions.html"]
+    glossary = re.search("<article.*</article>", (site / "manual/glossary.html").read_text(), re.DOTALL)[0]
+    assert 'href="../reference/actions.html"' in glossary
 
 
 @pytest.fixture
@@ -146,6 +149,9 @@ def test_a_users_site_keeps_text_as_text_and_publishes_no_password(folder):
     assert "Use care with <this>." in page.text
     assert "because of step hard: {{ names | sort | first }} cannot be worked out" in page.text
     assert (site / "on-call.html").exists()
+    actions = (site / "reference/actions.html").read_text()
+    assert 'href="runbook.schema.json"' in actions and "glossary.md" not in actions
+    assert all(f'<a href="#{name}"><code>' in actions for name in known_actions())
     assert not (site / "stale.html").exists()
     assert not any(b"hunter2" in path.read_bytes() for path in site.rglob("*") if path.is_file())
 

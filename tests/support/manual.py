@@ -61,8 +61,8 @@ def check_commands_shown(pages, command_line):
         for line in [*lines, *re.findall(r"`drydock ([a-z][^`]*)`", page.read_text())]:
             command, words = command_line, shlex.split(line.split(" -- ")[0], comments=True)
             while hasattr(command, "commands") and words and re.fullmatch(r"[a-z][a-z-]*", words[0]):
-                assert words[0] in command.commands, f"{page.name}: drydock {line}"
+                assert words[0] in command.commands, f"{page}: drydock {line}"
                 command = command.commands[words.pop(0)]
             known = {"--help", *(name for param in command.params for name in (*param.opts, *param.secondary_opts))}
             shown = {word.split("=")[0] for word in words if word.startswith("--")}
-            assert hasattr(command, "commands") or shown <= known, f"{page.name}: drydock {line}"
+            assert hasattr(command, "commands") or shown <= known, f"{page}: drydock {line}"

@@ -31,6 +31,8 @@ class Settings(base.Config):  # type: ignore[no-untyped-call]
     """The runbooks. From one outside docs_dir, Markdown pages and pictures are published too."""
     cli = config_options.Optional(config_options.Type(str))
     """`module:function`, which returns the Typer application to describe."""
+    copies = config_options.DictOfItems(config_options.Type(str), default={})
+    """By a generated page, its copy in docs_dir. The site leaves the copy out, and links to it lead to that page."""
 
 
 class DrydockPlugin(BasePlugin[Settings]):  # type: ignore[no-untyped-call]
@@ -52,6 +54,11 @@ class DrydockPlugin(BasePlugin[Settings]):  # type: ignore[no-untyped-call]
                 files.append(File(path, str(folder), config.site_dir, config.use_directory_urls))
         sources = {file.src_uri: file.abs_src_path for file in files if file.abs_src_path}
         sources |= {f"procedures/{name}.md": scripts[0].runbook.origin for name, scripts in procedures.items()}
+        for place, name in self.config.copies.items():
+            if place not in generated or not (copy := files.get_file_from_path(name)):
+                raise PluginError(f"copies: {place} must be a generated page, and {name} a file in docs_dir.")
+            files.remove(copy)
+            sources[place] = sources.pop(copy.src_uri)
         self._links.sources = {place: Path(path).resolve() for place, path in sources.items()}
         if not any(file.dest_uri == "index.html" for file in files):
             generated["index.md"] = pages.procedure_list(procedures, config.site_name, "procedures/")

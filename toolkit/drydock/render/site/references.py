@@ -10,7 +10,7 @@ import postgast
 import typer
 
 from drydock.bundled import SQL
-from drydock.engine.actions.registry import known_actions
+from drydock.engine.actions.registry import BUILT_IN, known_actions
 from drydock.engine.language import notifications
 from drydock.engine.language.arguments import arguments_of
 from drydock.render.markup import MARKDOWN
@@ -20,14 +20,32 @@ _COMMENT = re.compile(r"comment on (function|procedure|table|view|column) ([\w.]
 _FUNCTION = re.compile(
     r"^create or replace (?:function|procedure) (([\w.]+)\(.*?)\s+language\s", re.DOTALL | re.MULTILINE
 )
+_PURPOSES = {
+    "Stop and restart claiming": "record set_enabled set_paused restore",
+    "Replace workers": "deprecate drain deploy retire reinstate confirm",
+    "Check that jobs have workers": "check_kinds confirm_kinds check_neighbours check_served",
+    "Try out a new version": "admit set_share make_room prove",
+    "Move, requeue or wait for jobs": (
+        "move_jobs rescue_jobs take_back_jobs replay_jobs await_backlog close_shard await_shard"
+    ),
+    "Run your own commands, requests and SQL": "shell http sleep sql wait assert",
+    "Ask a person": "approve manual",
+    "Change a schema": "migrate backfill await_contract check_schemas",
+}
 
 
-def actions_page() -> str:
+def actions_page(*, is_copy: bool = False) -> str:
+    """The copy is for Drydock's repository. It links to the manual, and leaves out other packages' actions."""
     actions = {
         name: (inspect.getdoc(action) or "", list(arguments_of(action).values()))
-        for name, action in known_actions().items()
+        for name, action in (BUILT_IN if is_copy else known_actions()).items()
     }
-    return MARKDOWN.get_template("actions.md.j2").render(actions=actions, notification_keys=notifications.KEYS)
+    purposes = {purpose: names.split() for purpose, names in _PURPOSES.items()}
+    if others := [name for name in actions if not any(name in names for names in purposes.values())]:
+        purposes["Do something else"] = others
+    return MARKDOWN.get_template("actions.md.j2").render(
+        actions=actions, purposes=purposes, notification_keys=notifications.KEYS, is_copy=is_copy
+    )
 
 
 def commands_page(app: typer.Typer) -> str:
