@@ -34,6 +34,7 @@ nav:
           - manual/how-to/render.md
           - manual/how-to/add-an-action.md
       - Other queues:
+          - manual/how-to/existing-queue.md
           - manual/how-to/procrastinate.md
           - manual/how-to/pgqueuer.md
           - manual/how-to/oban.md
@@ -92,6 +93,7 @@ nav:
           - manual/reference/limits.md
       - Other queues:
           - manual/reference/other-queues.md
+          - manual/reference/pgflow.md
           - manual/reference/target-files.md
           - manual/reference/targets.md
       - Drydock's queue:
