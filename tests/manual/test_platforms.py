@@ -19,7 +19,7 @@ from tests.support.runs import Watcher
 from tests.support.waiting import scalar, unavailable, wait_until
 from tests.support.workers import Jobs
 
-PAGE = (Path(__file__).parents[2] / "runbooks" / "manual" / "platforms.md").read_text()
+PAGE = (Path(__file__).parents[2] / "runbooks" / "manual" / "how-to" / "platforms.md").read_text()
 TASKS = """
 import subprocess
 from drydock import App
@@ -77,7 +77,7 @@ def test_moving_the_link_rolls_out_a_unit_that_is_restarted(unit, dsn, conn, cli
     (systemd := threading.Thread(target=restart_always)).start()
     try:
         wait_until(lambda: live(conn, "version") == "v1")
-        command = block("console", "update-workers").replace("/srv/", f"{tmp_path}/srv/")
+        command = block("console", "update-workers").splitlines()[0].replace("/srv/", f"{tmp_path}/srv/")
         cli(*shlex.split(command)[2:], "--yes")
     finally:
         done.set()

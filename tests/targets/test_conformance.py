@@ -19,7 +19,7 @@ from tests.support.runs import Watcher, write_runbook
 from tests.targets.native_rig import NativeRig
 from tests.targets.pgflow.rig import PgflowRig
 
-MANUAL = (Path(__file__).parents[2] / "runbooks/manual/targets.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "runbooks/manual/how-to/write-a-target.md").read_text()
 
 
 @pytest.fixture(scope="session")
