@@ -57,8 +57,8 @@ select sum(running) = 0 as ok, 'Jobs are running.' as summary from tiny.workers 
 
 @pytest.fixture
 def package(tmp_path, monkeypatch):
-    outbox, macros = (block.text for block in blocks(MANUAL / "extending.md", "jinja"))
-    tiny = blocks(MANUAL / "targets.md", "python")[0].text.partition("\nwith connect")[0]
+    outbox, macros = (block.text for block in blocks(MANUAL / "reference/engine-api.md", "jinja"))
+    tiny = blocks(MANUAL / "how-to/write-a-target.md", "python")[0].text.partition("\nwith connect")[0]
     files = {
         "plugin.py": PLUGIN + tiny,
         "by_hand/await_outbox.sql.j2": outbox,
@@ -110,7 +110,7 @@ def test_every_macro_of_the_manual(package, psql, conn, tmp_path):
 
 @pytest.mark.parametrize("enabled", [True, False])
 def test_a_python_target_is_fenced_drained_and_restored(package, psql, conn, tmp_path, enabled):
-    conn.execute(blocks(MANUAL / "targets.md", "sql")[0].text)
+    conn.execute(blocks(MANUAL / "how-to/write-a-target.md", "sql")[0].text)
     conn.execute("insert into tiny.workers (id, function, running) values ('a', 'emails', 1)")
     conn.execute("update tiny.functions set enabled = %s", [enabled])
     book = write_runbook(
