@@ -23,6 +23,7 @@ from tests.benchmarks import (
     migration_stall,
     on_call,
     rollouts,
+    soak,
     volume,
 )
 from tests.benchmarks.report import put_block
@@ -47,6 +48,7 @@ SECTIONS = WITH_PEERS | {
     "many-files": migration_speed.many_files,
     "commands": volume.commands,
     "on-call": on_call.on_call,
+    "soak": soak.soak,
 }
 
 
