@@ -24,7 +24,9 @@ from tests.benchmarks import (
     on_call,
     rollouts,
     soak,
+    turns,
     volume,
+    wide,
 )
 from tests.benchmarks.report import put_block
 from tests.benchmarks.rig import ROOT, Rig
@@ -41,6 +43,8 @@ SECTIONS = WITH_PEERS | {
     "features": features.features,
     "backlog": volume.backlog,
     "snapshot": volume.snapshot,
+    "turns": turns.turns,
+    "wide": wide.wide,
     "rollouts": rollouts.rollouts,
     "many-databases": many_databases.many_databases,
     "fence": rollouts.fence,

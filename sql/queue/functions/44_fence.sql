@@ -35,18 +35,17 @@ end $$;
 comment on function drydock._with_canary_ranges is
     'Gives a canary range to each lane that is served both by a live version with a share and by one without.';
 
-create or replace function drydock._pass_fence(
-    worker drydock.worker, out state text, out lanes drydock.lane[], out queues text[], out is_changing boolean
+create or replace function drydock._open_queues(
+    worker drydock.worker, out state text, out queues text[], out is_changing boolean, out has_canary boolean
 )
 language plpgsql as $$
 declare
-    locked_queues text[] := '{}';
     paused text[];
     queue_name text;
-    kind text;
-    fairness_path text;
-    has_canary boolean;
+    lowest text;
+    highest text;
 begin
+    queues := '{}';
     -- Trying, not waiting: a claim that waited for one lock while holding another could deadlock with an operator.
     -- A try also fails while an operator is queued, so a busy fleet cannot starve the fence.
     if pg_try_advisory_xact_lock_shared(drydock._lock_key('function', worker.function_name))
@@ -54,33 +53,36 @@ begin
     then
         foreach queue_name in array worker.queues loop
             if pg_try_advisory_xact_lock_shared(drydock._lock_key('queue', queue_name)) then
-                locked_queues := locked_queues || queue_name;
+                queues := queues || queue_name;
+                lowest := least(lowest, queue_name);
+                highest := greatest(highest, queue_name);
             end if;
         end loop;
     end if;
-    is_changing := locked_queues <> worker.queues;
+    is_changing := queues <> worker.queues;
 
     -- A new statement has a new snapshot, which holds whatever committed before the locks were granted.
-    select w.state, array(select q.queue from drydock.queues q where q.queue = any(locked_queues) and q.paused),
+    -- A range is one index search, where a list is one for each queue.
+    select w.state, array(select q.queue from drydock.queues q where q.paused and q.queue between lowest and highest),
         exists (select from drydock.function_versions v
                 where v.function_name = w.function_name and v.share is not null and not v.retired)
     into state, paused, has_canary from drydock.workers w where w.id = worker.id;
-    queues := locked_queues;
-    foreach queue_name in array coalesce(paused, locked_queues) loop
-        queues := array_remove(queues, queue_name);
-    end loop;
-    state := coalesce(state, 'unknown');
-    if state = 'active' and queues <> '{}' then
-        foreach queue_name in array queues loop
-            select l.path into fairness_path from drydock.limits l where l.scope = 'fairness' and l.key = queue_name;
-            foreach kind in array worker.kinds loop
-                lanes := array_append(lanes, row(queue_name, kind, null, null, fairness_path)::drydock.lane);
-            end loop;
-        end loop;
-        if has_canary then
-            lanes := drydock._with_canary_ranges(worker, lanes);
-        end if;
+    if state is distinct from 'active' then
+        state := coalesce(state, 'unknown');
+        queues := '{}';
+    elsif paused <> '{}' then
+        queues := array(select unnest(queues) except select unnest(paused));
     end if;
 end $$;
-comment on function drydock._pass_fence is
-    'Takes a claim''s shared locks, then reads what the worker may claim. lanes is null if that is nothing.';
+comment on function drydock._open_queues is
+    'The fence: takes a claim''s shared locks, then reads the worker''s state and the queues that it may claim from.';
+
+create or replace function drydock._pass_fence(
+    worker drydock.worker, out state text, out lanes drydock.lane[], out queues text[], out is_changing boolean
+)
+language plpgsql as $$
+begin
+    select o.state, nullif(drydock._all_lanes(worker, o.queues, o.has_canary), '{}'), o.queues, o.is_changing
+    into state, lanes, queues, is_changing from drydock._open_queues(worker) o;
+end $$;
+comment on function drydock._pass_fence is 'As _open_queues, with every lane of those queues. lanes is null if there is none.';

@@ -1,10 +1,11 @@
--- drydock.claim, at the end of this file, does these things in order. A lane is a queue and kind that a worker may claim.
+-- drydock.claim, at the end of this file, does these things in order. 43_lanes.sql says what a lane is.
 --
 -- 1. Pass the fence (44_fence.sql): take shared locks, and only then read the worker's state and the paused queues. An
 --    operator's change takes the same locks exclusively, so once it has committed no claim acts on the state before it.
 -- 2. Catch up (_rescan): act on nudges, which are notes that a group, parent or limit may have become free; make due
 --    jobs ready; and move the cursor to the first ready job. Also find the due jobs of the worker's shards. A worker
---    with no cursor skips all this while nothing is due, noted or throttled (_calm_until).
+--    with no cursor skips all this while nothing is due, noted or throttled (_calm_until). While the
+--    search for the first job is slow, most claims only act on the newest nudges, and fetch the jobs that those free by id.
 -- 3. Lock the first ready jobs from the cursor on (_lock_ready_jobs), skipping those that other claims hold. The cursor
 --    spares a walk over the dead index entries of jobs that are gone.
 -- 4. If no limit, group, child or crash bears on them, mark them running (_start). Such claims run side by side.
@@ -21,7 +22,7 @@ declare
     due timestamptz;
     earliest timestamptz;
 begin
-    foreach queue_name in array queues loop
+    foreach queue_name in array drydock._queues_to_search(queues, resting) loop
         select j.run_at into due from drydock.live_job j
         where j.state in ('scheduled', 'held') and j.queue = queue_name and j.state = resting order by j.run_at limit 1;
         earliest := least(earliest, due);
@@ -54,6 +55,7 @@ language plpgsql as $$
 declare
     at timestamptz := clock_timestamp();
 begin
+    queues := drydock._queues_to_search(queues, 'scheduled');
     update drydock.live_job j set state = 'ready'
     where j.id = any(array(
         select due.id from unnest(queues) q (name), lateral (
@@ -64,8 +66,15 @@ begin
 end $$;
 comment on function drydock._make_due_jobs_ready is 'Moves a bounded number of due jobs into the ready index.';
 
+create or replace function drydock._lately(at timestamptz) returns timestamptz
+language sql stable as $$
+    select at - interval '100 milliseconds'
+$$;
+comment on function drydock._lately is 'Where a cursor that has seen all the jobs stops, short of those that have yet to commit.';
+
 create or replace function drydock._rescan(
-    lanes drydock.lane[], queues text[], inout position_ drydock.claim_cursor, out next_due timestamptz, out more boolean
+    inout lanes drydock.lane[], queues text[], inout position_ drydock.claim_cursor,
+    worker drydock.worker default null, has_canary boolean default false, out next_due timestamptz, out more boolean
 )
 language plpgsql as $$
 declare
@@ -84,6 +93,7 @@ begin
     end if;
 
     began := clock_timestamp();
+    lanes := coalesce(lanes, drydock._occupied_lanes(worker, queues, has_canary));
     select first.* into head from unnest(lanes) l, lateral (
         select j.priority, j.run_at, j.id from drydock.live_job j
         where j.state = 'ready' and j.queue = l.queue and j.kind = l.kind and drydock._is_in_range(j, l.low, l.high)
@@ -91,8 +101,8 @@ begin
     ) first order by 1, 2, 3 limit 1;
     if found then
         position_ := row(head.priority, head.run_at, head.id, null);
-    elsif position_.id is null then
-        position_ := row(0, began, 0, null);
+    elsif position_.id is null or position_.run_at = '-infinity' then
+        position_ := row(0, drydock._lately(began), 0, null);
     end if;
     -- While an old snapshot keeps dead index entries, finding the first ready job is slow, so rescans are spaced to take
     -- a tenth of the time. One slow scan may only have lost the CPU, so that takes two in a row.
@@ -101,7 +111,7 @@ begin
         then clock_timestamp() + case when was_slow then least(spent * 10, '10 seconds') else '0' end end;
 end $$;
 comment on function drydock._rescan is
-    'Brings due and freed jobs into the ready index, and moves the cursor to the first ready job.';
+    'Brings due and freed jobs into the ready index, and moves the cursor to the first ready job. Finds the lanes if null.';
 
 create or replace function drydock._lock_ready_jobs(
     lanes drydock.lane[], start drydock.claim_cursor, wanted integer,
@@ -146,6 +156,41 @@ begin
         else row(least_priority, least_run_at, least_id, start.rescan_at)::drydock.claim_cursor end;
 end $$;
 comment on function drydock._lock_ready_jobs is 'Locks the first ready jobs at or after a cursor, skipping those that others hold.';
+
+create or replace function drydock._lock_jobs_behind(
+    start drydock.claim_cursor, lanes drydock.lane[], ids bigint[], wanted integer
+) returns bigint[]
+language plpgsql as $$
+begin
+    -- The state is hidden from the planner, to keep it on the primary key.
+    return nullif(array(
+        select j.id from drydock.live_job j
+        where j.id = any(ids) and j.state || '' = 'ready' and (j.priority, j.run_at, j.id) < (start.priority, start.run_at, start.id)
+            and exists (
+                select from unnest(lanes) l where l.queue = j.queue and l.kind = j.kind and drydock._is_in_range(j, l.low, l.high))
+        order by j.priority, j.run_at, j.id limit wanted for update skip locked), '{}');
+end $$;
+comment on function drydock._lock_jobs_behind is 'Locks the first of these jobs that are ready in the lanes, but behind the cursor.';
+
+create or replace function drydock._lock_shard_jobs(
+    worker drydock.worker, queues text[], has_canary boolean, wanted integer,
+    inout lanes drydock.lane[], out ids bigint[], out next_due timestamptz
+)
+language plpgsql as $$
+declare
+    shard_lanes drydock.lane[];
+begin
+    next_due := drydock._next_due(queues, 'held');
+    if next_due <= clock_timestamp() then
+        queues := drydock._queues_to_search(queues, 'held');
+        shard_lanes := drydock._all_lanes(worker, queues, has_canary);
+        select s.ids, s.next_due into ids, next_due from drydock._pick_from_shards(worker, shard_lanes, queues, wanted) s;
+        -- Admission reads a queue's fairness path from its lanes, of which a wide worker may have found none.
+        lanes := lanes || array(
+            select distinct on (s.queue) s from unnest(shard_lanes) s where s.queue not in (select l.queue from unnest(lanes) l));
+    end if;
+end $$;
+comment on function drydock._lock_shard_jobs is 'Locks the due jobs of the shards that a worker owns or can take.';
 
 create or replace function drydock._start(worker drydock.worker, ids bigint[], new_token bigint, lanes drydock.lane[])
 returns void
@@ -247,53 +292,76 @@ declare
     began timestamptz := clock_timestamp();
     position_ drydock.claim_cursor;
     allowed record;
+    lanes drydock.lane[];
+    settled record;
+    scan record;
     from_shards record;
     claimed record;
-    scan record;
-    shard_jobs bigint[];
+    locked bigint[];
     next_due timestamptz;
     next_check timestamptz;
+    searched_at timestamptz;
     due_in double precision;
-    nudges_remain boolean := false;
+    nudges_remain boolean;
 begin
     select s.max_claim_bytes, drydock._require_fresh_snapshots(),
         drydock._check_bound('The number of jobs to claim', max_jobs, s.max_claim_batch, 'max_claim_batch')
     into strict settings from drydock.settings s;
     select * into claimant from drydock.worker w where w.id = worker;
-    allowed := drydock._pass_fence(claimant);
+    allowed := drydock._open_queues(claimant);
     state := allowed.state;
-    next_cursor := claim.cursor;
     -- The change's notification ends this wait. A fleet that asked much sooner would slow the operator who makes it.
     wait := case when allowed.is_changing and state in ('active', 'fenced') then 0.05 end;
-    if allowed.lanes is null or max_jobs = 0 then
+    if allowed.queues = '{}' or max_jobs = 0 then
+        next_cursor := claim.cursor;
         return;
     end if;
 
-    -- A worker that keeps up has no cursor. One query then shows whether the searches below can be skipped.
-    if claim.cursor is null then
-        next_due := drydock._calm_until(allowed.queues);
+    if drydock._looks_needed(allowed.queues, claimant.kinds) <= 100 then
+        lanes := drydock._all_lanes(claimant, allowed.queues, allowed.has_canary);
+        -- A worker that keeps up has no cursor. One query then shows whether the searches below can be skipped.
+        if claim.cursor is null then
+            next_due := drydock._calm_until(allowed.queues);
+        end if;
     end if;
     if next_due > clock_timestamp() then
         next_due := nullif(next_due, 'infinity');
         position_ := row(-2147483648, '-infinity'::timestamptz, 0::bigint, null::timestamptz);
     else
         position_ := json_populate_record(position_, claim.cursor::json);
-        next_due := position_.rescan_at;
-        if next_due > clock_timestamp() is not true then
-            scan := drydock._rescan(allowed.lanes, allowed.queues, position_);
+        if position_.rescan_at > clock_timestamp() then
+            settled := drydock._settle_latest();
+            nudges_remain := settled.more;
+            next_due := position_.rescan_at;
+            -- The search for occupied lanes has no cursor, so it walks over dead entries as a rescan does.
+            lanes := coalesce(lanes, case when drydock._looks_needed(allowed.queues, claimant.kinds) <= 5000
+                then drydock._all_lanes(claimant, allowed.queues, allowed.has_canary)
+                else drydock._occupied_lanes(claimant, allowed.queues, allowed.has_canary) end);
+            if settled.freed <> '{}' then
+                locked := drydock._lock_jobs_behind(position_, lanes, settled.freed, max_jobs);
+            end if;
+        else
+            scan := drydock._rescan(lanes, allowed.queues, position_, claimant, allowed.has_canary);
+            lanes := scan.lanes;
             position_ := scan.position_;
             next_due := scan.next_due;
             nudges_remain := scan.more;
         end if;
-        from_shards := drydock._pick_from_shards(claimant, allowed.lanes, allowed.queues, max_jobs);
-        shard_jobs := from_shards.ids;
+        from_shards := drydock._lock_shard_jobs(claimant, allowed.queues, allowed.has_canary, max_jobs, lanes);
+        lanes := from_shards.lanes;
+        locked := locked || from_shards.ids;
         next_due := least(next_due, from_shards.next_due);
-        next_check := drydock._next_gate_check(allowed.lanes);
+        next_check := drydock._next_gate_check(lanes);
+        searched_at := clock_timestamp();
     end if;
-    claimed := drydock._claim_jobs(claimant, allowed.lanes, max_jobs, settings.max_claim_bytes, shard_jobs, position_, next_check);
-    next_cursor := null;
+    claimed := drydock._claim_jobs(claimant, lanes, max_jobs, settings.max_claim_bytes, locked, position_, next_check);
     if claimed.more or position_.rescan_at is not null or clock_timestamp() > began + '5 milliseconds' then
-        next_cursor := to_json(claimed.position_);
+        position_ := claimed.position_;
+        -- A slow search that came to the end of the lanes need not cross the same dead entries again.
+        if not claimed.more and clock_timestamp() > searched_at + '5 milliseconds' then
+            position_.run_at := greatest(position_.run_at, drydock._lately(began));
+        end if;
+        next_cursor := to_json(position_);
     end if;
     if claimed.ids <> '{}' then
         token := claimed.token;

@@ -55,3 +55,7 @@ comment on column drydock.live_job.lease_expires_at is 'As the claim set it. The
 
 -- These have new names. A claim that waits for this upgrade reaches them only through functions that it then finds replaced.
 drop function if exists drydock._pick, drydock._promote, drydock._pull_throttled, drydock._park_out_of_turn;
+
+-- These take more arguments, with defaults that suit a call which waits for this upgrade.
+drop function if exists drydock._rescan, drydock._settle, drydock._settle_if_free;
+create index queues_paused on drydock.queues (queue) where paused;
