@@ -253,7 +253,7 @@ comment on function drydock._spend is
 
 create or replace function drydock._admit(
     worker drydock.worker, lanes drydock.lane[], candidates bigint[], wanted integer, byte_budget bigint, token bigint,
-    out admitted bigint[], out parked integer
+    out admitted bigint[], out parked integer, out jobs json
 )
 language plpgsql as $$
 declare
@@ -270,7 +270,9 @@ begin
     unblocked := drydock._set_aside_blocked(candidates);
     decision := drydock._spend(worker.id, lanes, unblocked, wanted, byte_budget);
     admitted := decision.admitted;
-    perform drydock._start(worker, admitted, token, lanes);
+    if admitted <> '{}' then
+        jobs := drydock._start(worker, admitted, token, lanes);
+    end if;
     parked := cardinality(candidates) - cardinality(unblocked);
 
     if decision.refused is not null then

@@ -53,33 +53,24 @@ begin
 end $$;
 comment on function drydock._queues_to_search is 'Of many queues, those that have a scheduled, or a held, job. Of a few, all.';
 
-create or replace function drydock._lanes_of(queue text, kinds text[]) returns drydock.lane[]
+create or replace function drydock._lanes(worker drydock.worker, queues text[], kinds text[], has_canary boolean)
+returns drydock.lane[]
 language plpgsql as $$
 declare
     lanes drydock.lane[];
+    queue text;
     kind text;
     fairness_path text;
 begin
-    select l.path into fairness_path from drydock.limits l where l.scope = 'fairness' and l.key = queue;
-    foreach kind in array kinds loop
-        lanes := array_append(lanes, row(queue, kind, null, null, fairness_path)::drydock.lane);
-    end loop;
-    return lanes;
-end $$;
-comment on function drydock._lanes_of is 'The lanes of these kinds in one queue, with no canary range yet.';
-
-create or replace function drydock._all_lanes(worker drydock.worker, queues text[], has_canary boolean) returns drydock.lane[]
-language plpgsql as $$
-declare
-    lanes drydock.lane[] := '{}';
-    queue text;
-begin
     foreach queue in array queues loop
-        lanes := lanes || drydock._lanes_of(queue, worker.kinds);
+        select l.path into fairness_path from drydock.limits l where l.scope = 'fairness' and l.key = queue;
+        foreach kind in array kinds loop
+            lanes := array_append(lanes, row(queue, kind, null, null, fairness_path)::drydock.lane);
+        end loop;
     end loop;
     return case when has_canary then drydock._with_canary_ranges(worker, lanes) else lanes end;
 end $$;
-comment on function drydock._all_lanes is 'Every lane of a worker in these queues.';
+comment on function drydock._lanes is 'The lane of each kind in each queue.';
 
 create or replace function drydock._occupied_lanes(worker drydock.worker, queues text[], has_canary boolean)
 returns drydock.lane[]
@@ -87,7 +78,7 @@ language plpgsql as $$
 declare
     -- Ready ones first, so that a job which another claim throttles meanwhile is seen in one place or the other.
     lanes drydock.lane[] := array(
-        select unnest(drydock._lanes_of(o.queue, array_agg(distinct o.key)))
+        select unnest(drydock._lanes(worker, array[o.queue], array_agg(distinct o.key), false))
         from unnest('{ready,throttled}'::text[]) s (source), drydock._occupied(s.source, queues, worker.kinds) o group by o.queue);
 begin
     return case when has_canary and lanes <> '{}' then drydock._with_canary_ranges(worker, lanes) else lanes end;

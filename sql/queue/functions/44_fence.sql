@@ -82,7 +82,7 @@ create or replace function drydock._pass_fence(
 )
 language plpgsql as $$
 begin
-    select o.state, nullif(drydock._all_lanes(worker, o.queues, o.has_canary), '{}'), o.queues, o.is_changing
+    select o.state, nullif(drydock._lanes(worker, o.queues, worker.kinds, o.has_canary), '{}'), o.queues, o.is_changing
     into state, lanes, queues, is_changing from drydock._open_queues(worker) o;
 end $$;
 comment on function drydock._pass_fence is 'As _open_queues, with every lane of those queues. lanes is null if there is none.';

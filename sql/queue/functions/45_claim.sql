@@ -8,7 +8,7 @@
 --    search for the first job is slow, most claims only act on the newest nudges, and fetch the jobs that those free by id.
 -- 3. Lock the first ready jobs from the cursor on (_lock_ready_jobs), skipping those that other claims hold. The cursor
 --    spares a walk over the dead index entries of jobs that are gone.
--- 4. If no limit, group, child or crash bears on them, mark them running (_start). Such claims run side by side.
+-- 4. If no limit, group, child or crash bears on them, mark them running (_start_at). Such claims run side by side.
 -- 5. Otherwise admit them (40_admission.sql), one claim at a time: start those that are allowed, and take the others
 --    out of the ready state, so that they do not block the jobs behind them. Steps 3 and 5 run at most three times.
 -- 6. Answer with the jobs, one token for them all, the next cursor, and how long to wait before asking again.
@@ -115,7 +115,7 @@ comment on function drydock._rescan is
 
 create or replace function drydock._lock_ready_jobs(
     lanes drydock.lane[], start drydock.claim_cursor, wanted integer,
-    out ids bigint[], out bytes bigint, out needs_admission boolean, out reached drydock.claim_cursor
+    out ids bigint[], out places tid[], out bytes bigint, out needs_admission boolean, out reached drydock.claim_cursor
 )
 language plpgsql as $$
 declare
@@ -138,11 +138,11 @@ begin
             ) best group by best.place
         ) share;
     end if;
-    select coalesce(array_agg(c.id), '{}'), coalesce(sum(c.payload_bytes), 0),
-        coalesce(bool_or(c.needs_admission or l.fairness_path is not null), false), min(c.priority), min(c.run_at), min(c.id)
-    into ids, bytes, needs_admission, least_priority, least_run_at, least_id
+    select coalesce(array_agg(c.id), '{}'), array_agg(c.ctid), sum(c.payload_bytes),
+        bool_or(c.needs_admission or l.fairness_path is not null), min(c.priority), min(c.run_at), min(c.id)
+    into ids, places, bytes, needs_admission, least_priority, least_run_at, least_id
     from unnest(lanes) with ordinality l, lateral (
-        select j.id, j.priority, j.run_at, j.payload_bytes,
+        select j.ctid, j.id, j.priority, j.run_at, j.payload_bytes,
             j.crashes >= 2 or j.group_position > 0 or num_nonnulls(j.children, j.concurrency_key, j.rate_key, j.waits_for) > 0
                 as needs_admission
         from drydock.live_job j
@@ -183,7 +183,7 @@ begin
     next_due := drydock._next_due(queues, 'held');
     if next_due <= clock_timestamp() then
         queues := drydock._queues_to_search(queues, 'held');
-        shard_lanes := drydock._all_lanes(worker, queues, has_canary);
+        shard_lanes := drydock._lanes(worker, queues, worker.kinds, has_canary);
         select s.ids, s.next_due into ids, next_due from drydock._pick_from_shards(worker, shard_lanes, queues, wanted) s;
         -- Admission reads a queue's fairness path from its lanes, of which a wide worker may have found none.
         lanes := lanes || array(
@@ -192,40 +192,62 @@ begin
 end $$;
 comment on function drydock._lock_shard_jobs is 'Locks the due jobs of the shards that a worker owns or can take.';
 
-create or replace function drydock._start(worker drydock.worker, ids bigint[], new_token bigint, lanes drydock.lane[])
-returns void
+create or replace function drydock._as_claimed(j drydock.live_job)
+returns table (
+    id bigint, kind text, queue text, payload text, attempt integer, max_attempts integer, claim_number integer, extra json
+)
+language sql stable as $$
+    select j.id, j.kind, j.queue, j.payload::text, j.attempt, j.max_attempts, j.claim_number,
+        case when j.crashes > 0 or j.postponements > 0 or j.interruptions > 0 or j.tags is not null
+            or j.workflow_run is not null or j.traceparent is not null
+            or coalesce(j.parent_id, j.children, j.shard_id) is not null
+        then json_strip_nulls(json_build_object(
+            'tags', j.tags, 'group_key', j.group_key, 'traceparent', j.traceparent, 'tracestate', j.tracestate,
+            'workflow_run', j.workflow_run, 'stage', j.stage, 'parent_id', j.parent_id, 'children', j.children,
+            'shard_id', j.shard_id, 'crashes', nullif(j.crashes, 0), 'alone', nullif(j.crashes >= 2, false),
+            'postponements', j.postponements, 'interruptions', nullif(j.interruptions, 0)))
+        when j.group_key is not null then json_build_object('group_key', j.group_key)
+        end
+$$;
+comment on function drydock._as_claimed is 'A job as a worker receives it.';
+
+create or replace function drydock._start_at(
+    worker drydock.worker, places tid[], new_token bigint, paths jsonb, out jobs json
+)
 language plpgsql as $$
 declare
     at timestamptz := clock_timestamp();
-    paths jsonb := case when lanes is not null then drydock._fairness_paths(lanes) end;
 begin
-    update drydock.live_job j
-    set state = 'running', token = new_token, attempt = j.attempt + 1, claim_number = j.claim_number + 1,
-        revision = j.revision + 1, claimed_at = at, lease_expires_at = at + worker.lease, worker_id = worker.id,
-        claimed_by = worker.name, claimed_function = worker.function_name, claimed_version = worker.version,
-        gate = null, delayed_as = null, reason = null, group_position = j.group_position * 0,
-        fairness_key = drydock._fairness_key(j.queue, j.payload, paths ->> j.queue)
-    where j.id = any(ids);
+    -- A locked row stays where it is, so its ctid spares an index search.
+    with started as (
+        update drydock.live_job j
+        set state = 'running', token = new_token, attempt = j.attempt + 1, claim_number = j.claim_number + 1,
+            revision = j.revision + 1, claimed_at = at, lease_expires_at = at + worker.lease, worker_id = worker.id,
+            claimed_by = worker.name, claimed_function = worker.function_name, claimed_version = worker.version,
+            gate = null, delayed_as = null, reason = null, group_position = j.group_position * 0,
+            fairness_key = drydock._fairness_key(j.queue, j.payload, paths ->> j.queue)
+        where j.ctid = any(places)
+        returning j.priority, j.run_at, j.id, (select c from drydock._as_claimed(j) c) as job
+    )
+    select array_to_json(array_agg(s.job)) into jobs from (select * from started order by priority, run_at, id) s;
 end $$;
-comment on function drydock._start is 'Marks locked jobs as running under a worker''s claim.';
+comment on function drydock._start_at is 'Marks locked rows as running under a worker''s claim, and returns them as JSON.';
+
+create or replace function drydock._start(worker drydock.worker, ids bigint[], new_token bigint, lanes drydock.lane[])
+returns json
+language plpgsql as $$
+begin
+    return drydock._start_at(
+        worker, array(select j.ctid from drydock.live_job j where j.id = any(ids)), new_token, drydock._fairness_paths(lanes));
+end $$;
+comment on function drydock._start is 'As _start_at, for locked jobs that are known by id.';
 
 create or replace function drydock._describe_claim(ids bigint[]) returns json
 language plpgsql as $$
 begin
-    return (select array_to_json(array_agg(claimed)) from (
-        select j.id, j.kind, j.queue, j.payload::text as payload, j.attempt, j.max_attempts, j.claim_number,
-            case when j.crashes > 0 or j.postponements > 0 or j.interruptions > 0 or j.tags is not null
-                or j.workflow_run is not null or j.traceparent is not null
-                or coalesce(j.parent_id, j.children, j.shard_id) is not null
-            then json_strip_nulls(json_build_object(
-                'tags', j.tags, 'group_key', j.group_key, 'traceparent', j.traceparent, 'tracestate', j.tracestate,
-                'workflow_run', j.workflow_run, 'stage', j.stage, 'parent_id', j.parent_id, 'children', j.children,
-                'shard_id', j.shard_id, 'crashes', nullif(j.crashes, 0), 'alone', nullif(j.crashes >= 2, false),
-                'postponements', j.postponements, 'interruptions', nullif(j.interruptions, 0)))
-            when j.group_key is not null then json_build_object('group_key', j.group_key)
-            end as extra
-        from drydock.live_job j where j.id = any(ids) order by j.priority, j.run_at, j.id
-    ) claimed);
+    return (
+        select array_to_json(array_agg(c order by j.priority, j.run_at, j.id))
+        from drydock.live_job j, drydock._as_claimed(j) c where j.id = any(ids));
 end $$;
 comment on function drydock._describe_claim is 'Claimed jobs as the JSON that a worker receives.';
 
@@ -241,23 +263,23 @@ end $$;
 comment on function drydock._next_gate_check is 'When a gate with throttled jobs in these lanes may next have room.';
 
 create or replace function drydock._claim_jobs(
-    worker drydock.worker, lanes drydock.lane[], wanted integer, byte_budget bigint, shard_jobs bigint[],
-    inout position_ drydock.claim_cursor, out token bigint, out ids bigint[], out more boolean, inout next_check timestamptz
+    worker drydock.worker, lanes drydock.lane[], wanted integer, byte_budget bigint, locked bigint[],
+    inout position_ drydock.claim_cursor, out token bigint, out ids bigint[], out more boolean, inout next_check timestamptz,
+    out jobs json
 )
 language plpgsql as $$
 declare
     picked record := drydock._lock_ready_jobs(lanes, position_, wanted);
     admission record;
 begin
-    if not (picked.needs_admission or picked.bytes > byte_budget or shard_jobs is not null
-        or next_check <= clock_timestamp() is true)
+    if (picked.needs_admission or picked.bytes > byte_budget or locked is not null or next_check <= clock_timestamp()) is not true
     then
         ids := picked.ids;
         position_ := picked.reached;
         more := cardinality(ids) = wanted;
         if ids <> '{}' then
             token := drydock._new_token();
-            perform drydock._start(worker, ids, token, null);
+            jobs := drydock._start_at(worker, picked.places, token, null);
         end if;
         return;
     end if;
@@ -266,20 +288,24 @@ begin
     ids := '{}';
     -- Later rounds look further ahead, to get past a run of blocked jobs. Their number bounds how long a fence waits.
     for round in 1 .. 3 loop
-        admission := drydock._admit(worker, lanes, picked.ids || shard_jobs, wanted - cardinality(ids), byte_budget, token);
+        admission := drydock._admit(worker, lanes, picked.ids || locked, wanted - cardinality(ids), byte_budget, token);
         ids := ids || admission.admitted;
+        if admission.jobs is not null then
+            jobs := case when jobs is null then admission.jobs else drydock._describe_claim(ids) end;
+        end if;
         -- Setting a parent aside frees its group for the next claim, whatever the later rounds find.
         more := round > 1 or admission.parked > 0 or admission.admitted <> '{}';
         position_ := picked.reached;
         exit when cardinality(ids) = wanted or admission.parked = 0 or round = 3;
         byte_budget := byte_budget - (
             select coalesce(sum(j.payload_bytes), 0) from drydock.live_job j where j.id = any(admission.admitted));
-        shard_jobs := null;
+        locked := null;
         picked := drydock._lock_ready_jobs(lanes, position_, greatest(wanted, least(admission.parked * 10, 1000)));
     end loop;
     next_check := drydock._next_gate_check(lanes);
 end $$;
-comment on function drydock._claim_jobs is 'Locks and starts jobs. A batch that needs no admission takes no admission lock.';
+comment on function drydock._claim_jobs is
+    'Locks ready jobs, and starts the first of those and of the ones already `locked`. A plain batch takes no admission lock.';
 
 create or replace function drydock.claim(
     worker uuid, max_jobs integer, cursor text default null,
@@ -318,7 +344,7 @@ begin
     end if;
 
     if drydock._looks_needed(allowed.queues, claimant.kinds) <= 100 then
-        lanes := drydock._all_lanes(claimant, allowed.queues, allowed.has_canary);
+        lanes := drydock._lanes(claimant, allowed.queues, claimant.kinds, allowed.has_canary);
         -- A worker that keeps up has no cursor. One query then shows whether the searches below can be skipped.
         if claim.cursor is null then
             next_due := drydock._calm_until(allowed.queues);
@@ -335,7 +361,7 @@ begin
             next_due := position_.rescan_at;
             -- The search for occupied lanes has no cursor, so it walks over dead entries as a rescan does.
             lanes := coalesce(lanes, case when drydock._looks_needed(allowed.queues, claimant.kinds) <= 5000
-                then drydock._all_lanes(claimant, allowed.queues, allowed.has_canary)
+                then drydock._lanes(claimant, allowed.queues, claimant.kinds, allowed.has_canary)
                 else drydock._occupied_lanes(claimant, allowed.queues, allowed.has_canary) end);
             if settled.freed <> '{}' then
                 locked := drydock._lock_jobs_behind(position_, lanes, settled.freed, max_jobs);
@@ -363,9 +389,9 @@ begin
         end if;
         next_cursor := to_json(position_);
     end if;
-    if claimed.ids <> '{}' then
+    if claimed.jobs is not null then
         token := claimed.token;
-        jobs := drydock._describe_claim(claimed.ids);
+        jobs := claimed.jobs;
     end if;
 
     due_in := date_part('epoch', least(next_due, claimed.next_check) - clock_timestamp());

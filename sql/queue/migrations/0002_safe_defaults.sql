@@ -56,6 +56,6 @@ comment on column drydock.live_job.lease_expires_at is 'As the claim set it. The
 -- These have new names. A claim that waits for this upgrade reaches them only through functions that it then finds replaced.
 drop function if exists drydock._pick, drydock._promote, drydock._pull_throttled, drydock._park_out_of_turn;
 
--- These take more arguments, with defaults that suit a call which waits for this upgrade.
-drop function if exists drydock._rescan, drydock._settle, drydock._settle_if_free;
+-- These gain results, or arguments with defaults, so a call that waits for this upgrade can still use them.
+drop function if exists drydock._rescan, drydock._settle, drydock._settle_if_free, drydock._claim_jobs, drydock._admit, drydock._start;
 create index queues_paused on drydock.queues (queue) where paused;
