@@ -24,7 +24,10 @@ from tests.benchmarks import (
     migration_stall,
     on_call,
     rollouts,
+    soak,
+    turns,
     volume,
+    wide,
 )
 from tests.benchmarks.report import put_block
 from tests.benchmarks.rig import ROOT, Rig
@@ -43,6 +46,8 @@ SECTIONS = WITH_PEERS | {
     "features": features.features,
     "backlog": volume.backlog,
     "snapshot": volume.snapshot,
+    "turns": turns.turns,
+    "wide": wide.wide,
     "rollouts": rollouts.rollouts,
     "many-databases": many_databases.many_databases,
     "fence": rollouts.fence,
@@ -50,6 +55,7 @@ SECTIONS = WITH_PEERS | {
     "many-files": migration_speed.many_files,
     "commands": volume.commands,
     "on-call": on_call.on_call,
+    "soak": soak.soak,
 }
 
 
