@@ -23,6 +23,7 @@ from tests.benchmarks import (
     migration_speed,
     migration_stall,
     on_call,
+    payloads,
     rollouts,
     soak,
     turns,
@@ -36,6 +37,7 @@ from tests.benchmarks.systems import find_peers
 PAGE = ROOT / "runbooks" / "manual" / "performance.md"
 WITH_PEERS = {
     "drain": comparison.drain,
+    "drain-payloads": payloads.drain_payloads,
     "enqueue": comparison.enqueue,
     "pick-up": comparison.pick_up,
     "gate": gate.gate,

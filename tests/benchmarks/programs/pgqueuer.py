@@ -13,6 +13,11 @@ async def work(job):
     count_call()
 
 
+async def read(job):
+    json.loads(job.payload)
+    count_call()
+
+
 async def pick_up(job):
     note_delay(json.loads(job.payload))
 
@@ -30,7 +35,7 @@ async def main():
 
     if ORDER["do"] == "install":
         await queries.install()
-    elif handler := {"work": work, "pick up": pick_up}.get(ORDER["do"]):
+    elif handler := {"work": work, "read": read, "pick up": pick_up}.get(ORDER["do"]):
         manager = QueueManager(queries)
         manager.entrypoint("job")(handler)
         await manager.run(**settings)
