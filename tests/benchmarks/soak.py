@@ -63,7 +63,7 @@ def soak(rig):
             moments[(moment + 1) * ticks] = _megabytes(database, worker)
         unfinished = database.value("select count(*) from drydock.jobs where not finished")
     *earlier, last = moments.values()
-    # Vacuum comes once a minute and may shorten a table, so the end is held against the highest figure up to the middle.
+    # Vacuum comes once a minute and may shorten a table, so the end is held against the peak up to the middle.
     highest = [max(figures) for figures in zip(*earlier[: _MOMENTS // 2 + 1], strict=True)]
     goals = {
         f"{name}: at most a tenth more at the end than by the middle": end <= 1.1 * middle

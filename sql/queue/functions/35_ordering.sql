@@ -97,7 +97,8 @@ end $$;
 comment on function drydock._let_go is
     'Releases parents and advances groups, and returns their queues. One that cannot be changed is left for the next call.';
 
-create or replace function drydock._settle(after_id bigint default 0) returns boolean
+create or replace function drydock._settle(first_id bigint default 0, last_id bigint default 9223372036854775807)
+returns boolean
 language plpgsql as $$
 declare
     note drydock.nudge;
@@ -109,7 +110,7 @@ declare
     queues text[];
     more boolean := false;
 begin
-    for note in select * from drydock.nudge n where n.id > after_id order by n.id limit 1000 loop
+    for note in select * from drydock.nudge n where n.id between first_id and last_id order by n.id limit 1000 loop
         seen := array_append(seen, note.id);
         groups := groups || note.groups;
         gates := gates || note.gates;
@@ -142,29 +143,35 @@ end $$;
 comment on function drydock._settle is
     'Acts on a bounded number of nudges, and says whether more remain. The caller holds the admission lock.';
 
-create or replace function drydock._settle_if_free(after_id bigint default 0) returns boolean
+create or replace function drydock._settle_if_free(first_id bigint default 0, last_id bigint default 9223372036854775807)
+returns boolean
 language plpgsql as $$
 begin
-    perform from drydock.nudge n where n.id > after_id order by n.id limit 1;
+    perform from drydock.nudge n where n.id between first_id and last_id order by n.id limit 1;
     if not found then
         return false;
     end if;
-    return case when pg_try_advisory_xact_lock(drydock._lock_key('admission', '')) then drydock._settle(after_id) else true end;
+    return case when pg_try_advisory_xact_lock(drydock._lock_key('admission', ''))
+        then drydock._settle(first_id, last_id) else true end;
 end $$;
 comment on function drydock._settle_if_free is 'Settles, unless there is no nudge or someone else holds the admission lock.';
 
 create or replace function drydock._settle_latest(out freed bigint[], out more boolean)
 language plpgsql as $$
 declare
-    after_id bigint := (select s.last_value - 200 from drydock.nudge_id_seq s);
+    first_id bigint := (select s.last_value - 200 from drydock.nudge_id_seq s);
+    last_id bigint;
     groups text[];
+    parents bigint[];
 begin
-    select array_agg(named.group_key), array_agg(named.parent) into groups, freed from (
-        select unnest(n.groups), unnest(n.parents) from drydock.nudge n where n.id > after_id order by n.id limit 4000
-    ) named (group_key, parent);
-    more := drydock._settle_if_free(after_id);
-    if groups is not null then
-        freed := array_remove(freed || array(select drydock._group_head(g.key) from unnest(groups) g (key) group by g.key), null);
+    select max(named.id), array_agg(named.group_key), array_agg(named.parent) into last_id, groups, parents from (
+        select n.id, unnest(coalesce(n.groups, '{null}')), unnest(n.parents) from drydock.nudge n
+        where n.id >= first_id order by n.id limit 4000
+    ) named (id, group_key, parent);
+    if last_id is not null then
+        -- A nudge that has committed since is left for the next claim, which will know what it names.
+        more := drydock._settle_if_free(first_id, last_id);
+        freed := array_remove(parents || array(select drydock._group_head(g.key) from unnest(groups) g (key) group by g.key), null);
     end if;
 end $$;
 comment on function drydock._settle_latest is

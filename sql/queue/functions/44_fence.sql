@@ -3,7 +3,7 @@ returns boolean
 language sql immutable as $$
     select low is null or case
         when job.failures + job.crashes > 0 then high > 1
-        else (hashint8(job.id) & 65535) / 65536::float8 >= low and (hashint8(job.id) & 65535) / 65536::float8 < high
+        else width_bucket((hashint8(job.id) & 65535) / 65536::float8, array[low, high]) = 1
     end
 $$;
 comment on function drydock._is_in_range is

@@ -72,6 +72,15 @@ language sql stable as $$
 $$;
 comment on function drydock._lately is 'Where a cursor that has seen all the jobs stops, short of those that have yet to commit.';
 
+create or replace function drydock._next_rescan(spent interval, was_slow boolean) returns timestamptz
+language sql volatile as $$
+    select case when spent > '5 milliseconds'
+        then clock_timestamp() + case when was_slow then least(spent * 10, '10 seconds') else '0' end end
+$$;
+comment on function drydock._next_rescan is
+    'While an old snapshot keeps dead index entries, searching from the front is slow, so rescans are spaced to take a tenth '
+    'of the time. One slow search may only have lost the CPU, so that takes two in a row. Null if this one was quick.';
+
 create or replace function drydock._rescan(
     inout lanes drydock.lane[], queues text[], inout position_ drydock.claim_cursor,
     worker drydock.worker default null, has_canary boolean default false, out next_due timestamptz, out more boolean
@@ -101,14 +110,10 @@ begin
     ) first order by 1, 2, 3 limit 1;
     if found then
         position_ := row(head.priority, head.run_at, head.id, null);
-    elsif position_.id is null or position_.run_at = '-infinity' then
+    elsif position_.id is null or (position_.priority, position_.id) = (-2147483648, 0) then
         position_ := row(0, drydock._lately(began), 0, null);
     end if;
-    -- While an old snapshot keeps dead index entries, finding the first ready job is slow, so rescans are spaced to take
-    -- a tenth of the time. One slow scan may only have lost the CPU, so that takes two in a row.
-    spent := spent + (clock_timestamp() - began);
-    position_.rescan_at := case when spent > '5 milliseconds'
-        then clock_timestamp() + case when was_slow then least(spent * 10, '10 seconds') else '0' end end;
+    position_.rescan_at := drydock._next_rescan(spent + (clock_timestamp() - began), was_slow);
 end $$;
 comment on function drydock._rescan is
     'Brings due and freed jobs into the ready index, and moves the cursor to the first ready job. Finds the lanes if null.';
@@ -265,13 +270,17 @@ comment on function drydock._next_gate_check is 'When a gate with throttled jobs
 create or replace function drydock._claim_jobs(
     worker drydock.worker, lanes drydock.lane[], wanted integer, byte_budget bigint, locked bigint[],
     inout position_ drydock.claim_cursor, out token bigint, out ids bigint[], out more boolean, inout next_check timestamptz,
-    out jobs json
+    out jobs json, out wasted interval
 )
 language plpgsql as $$
 declare
+    began timestamptz := clock_timestamp();
     picked record := drydock._lock_ready_jobs(lanes, position_, wanted);
     admission record;
 begin
+    -- A search that came to the end of the lanes, and took longer than its jobs account for, has crossed dead entries.
+    wasted := case when cardinality(picked.ids) < wanted
+        then clock_timestamp() - began - cardinality(picked.ids) * interval '20 microseconds' end;
     if (picked.needs_admission or picked.bytes > byte_budget or locked is not null or next_check <= clock_timestamp()) is not true
     then
         ids := picked.ids;
@@ -326,7 +335,7 @@ declare
     locked bigint[];
     next_due timestamptz;
     next_check timestamptz;
-    searched_at timestamptz;
+    was_slow boolean;
     due_in double precision;
     nudges_remain boolean;
 begin
@@ -336,8 +345,10 @@ begin
     select * into claimant from drydock.worker w where w.id = worker;
     allowed := drydock._open_queues(claimant);
     state := allowed.state;
-    -- The change's notification ends this wait. A fleet that asked much sooner would slow the operator who makes it.
-    wait := case when allowed.is_changing and state in ('active', 'fenced') then 0.05 end;
+    if allowed.is_changing then
+        -- The change's notification ends this wait. A fleet that asked much sooner would slow the operator who makes it.
+        wait := case when state in ('active', 'fenced') then 0.05 end;
+    end if;
     if allowed.queues = '{}' or max_jobs = 0 then
         next_cursor := claim.cursor;
         return;
@@ -367,6 +378,7 @@ begin
                 locked := drydock._lock_jobs_behind(position_, lanes, settled.freed, max_jobs);
             end if;
         else
+            was_slow := position_.rescan_at is not null;
             scan := drydock._rescan(lanes, allowed.queues, position_, claimant, allowed.has_canary);
             lanes := scan.lanes;
             position_ := scan.position_;
@@ -378,14 +390,19 @@ begin
         locked := locked || from_shards.ids;
         next_due := least(next_due, from_shards.next_due);
         next_check := drydock._next_gate_check(lanes);
-        searched_at := clock_timestamp();
     end if;
     claimed := drydock._claim_jobs(claimant, lanes, max_jobs, settings.max_claim_bytes, locked, position_, next_check);
     if claimed.more or position_.rescan_at is not null or clock_timestamp() > began + '5 milliseconds' then
         position_ := claimed.position_;
-        -- A slow search that came to the end of the lanes need not cross the same dead entries again.
-        if not claimed.more and clock_timestamp() > searched_at + '5 milliseconds' then
-            position_.run_at := greatest(position_.run_at, drydock._lately(began));
+        if claimed.wasted > '5 milliseconds' then
+            -- Only a claim that has rescanned puts the next rescan off, or it might never come.
+            if was_slow is not null then
+                position_.rescan_at := greatest(position_.rescan_at, drydock._next_rescan(claimed.wasted, was_slow));
+                next_due := least(next_due, case when was_slow then position_.rescan_at end);
+            end if;
+            if not claimed.more then
+                position_.run_at := greatest(position_.run_at, drydock._lately(began));
+            end if;
         end if;
         next_cursor := to_json(position_);
     end if;
@@ -394,10 +411,13 @@ begin
         jobs := claimed.jobs;
     end if;
 
-    due_in := date_part('epoch', least(next_due, claimed.next_check) - clock_timestamp());
-    -- What is overdue yet was not claimed is held by someone else, so asking again at once would only spin.
-    wait := least(wait, case when claimed.more then 0 when nudges_remain then 0.005 end,
-        case when due_in <= 0 then 0.02 else due_in end);
+    if claimed.more then
+        wait := 0;
+    elsif nudges_remain or coalesce(next_due, claimed.next_check) is not null then
+        due_in := date_part('epoch', least(next_due, claimed.next_check) - clock_timestamp());
+        -- What is overdue yet was not claimed is held by someone else, so asking again at once would only spin.
+        wait := least(wait, case when nudges_remain then 0.005 end, case when due_in <= 0 then 0.02 else due_in end);
+    end if;
 end $$;
 comment on function drydock.claim is
     'Claims up to max_jobs for a registered worker, if its state is active. Returns that state, one token for all the '
