@@ -68,7 +68,10 @@ begin
             lanes := array_append(lanes, row(queue, kind, null, null, fairness_path)::drydock.lane);
         end loop;
     end loop;
-    return case when has_canary then drydock._with_canary_ranges(worker, lanes) else lanes end;
+    if has_canary then
+        return drydock._with_canary_ranges(worker, lanes);
+    end if;
+    return lanes;
 end $$;
 comment on function drydock._lanes is 'The lane of each kind in each queue.';
 

@@ -157,8 +157,10 @@ begin
         order by j.priority, j.run_at, j.id limit quotas[l.ordinality] for update skip locked
     ) c;
     -- The cursor stops short of the whole batch, since admission may leave any of it unclaimed.
-    reached := case when ids = '{}' then start
-        else row(least_priority, least_run_at, least_id, start.rescan_at)::drydock.claim_cursor end;
+    reached := start;
+    if places is not null then
+        reached := row(least_priority, least_run_at, least_id, start.rescan_at);
+    end if;
 end $$;
 comment on function drydock._lock_ready_jobs is 'Locks the first ready jobs at or after a cursor, skipping those that others hold.';
 
@@ -234,7 +236,7 @@ begin
         where j.ctid = any(places)
         returning j.priority, j.run_at, j.id, (select c from drydock._as_claimed(j) c) as job
     )
-    select array_to_json(array_agg(s.job)) into jobs from (select * from started order by priority, run_at, id) s;
+    select array_to_json(array(select s.job from started s order by s.priority, s.run_at, s.id)) into jobs;
 end $$;
 comment on function drydock._start_at is 'Marks locked rows as running under a worker''s claim, and returns them as JSON.';
 
@@ -279,8 +281,10 @@ declare
     admission record;
 begin
     -- A search that came to the end of the lanes, and took longer than its jobs account for, has crossed dead entries.
-    wasted := case when cardinality(picked.ids) < wanted
-        then clock_timestamp() - began - cardinality(picked.ids) * interval '20 microseconds' end;
+    if clock_timestamp() > began + '5 milliseconds' then
+        wasted := case when cardinality(picked.ids) < wanted
+            then clock_timestamp() - began - cardinality(picked.ids) * interval '20 microseconds' end;
+    end if;
     if (picked.needs_admission or picked.bytes > byte_budget or locked is not null or next_check <= clock_timestamp()) is not true
     then
         ids := picked.ids;
@@ -354,7 +358,8 @@ begin
         return;
     end if;
 
-    if drydock._looks_needed(allowed.queues, claimant.kinds) <= 100 then
+    -- Up to about here, looking into every lane is quicker than finding the occupied ones.
+    if drydock._looks_needed(allowed.queues, claimant.kinds) <= 300 then
         lanes := drydock._lanes(claimant, allowed.queues, claimant.kinds, allowed.has_canary);
         -- A worker that keeps up has no cursor. One query then shows whether the searches below can be skipped.
         if claim.cursor is null then

@@ -9,7 +9,7 @@ from tests.sql.claiming.test_plans import reads_of
 from tests.support.buffers import names
 
 CHURNED = 2000
-WIDTHS = [1, 200, 6000]
+WIDTHS = [1, 500, 6000]
 
 
 def cursor_at_the_end(q):
