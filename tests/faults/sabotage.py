@@ -3,7 +3,7 @@
 from drydock.db.connect import connect
 
 SABOTAGES = {
-    "fence": ("_pass_fence", "if state = 'active' and", "state := 'active'; if"),
+    "fence": ("_open_queues", "if state is distinct", "state := 'active'; if state is distinct"),
     "token": (
         "complete_many",
         "and j.token = sorted_tokens[width_bucket(j.id, sorted_ids)]",

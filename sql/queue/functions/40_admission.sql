@@ -253,7 +253,7 @@ comment on function drydock._spend is
 
 create or replace function drydock._admit(
     worker drydock.worker, lanes drydock.lane[], candidates bigint[], wanted integer, byte_budget bigint, token bigint,
-    out admitted bigint[], out parked integer, out jobs json
+    out admitted bigint[], out parked integer, out places tid[]
 )
 language plpgsql as $$
 declare
@@ -271,7 +271,7 @@ begin
     decision := drydock._spend(worker.id, lanes, unblocked, wanted, byte_budget);
     admitted := decision.admitted;
     if admitted <> '{}' then
-        jobs := drydock._start(worker, admitted, token, lanes);
+        places := drydock._start(worker, admitted, token, lanes);
     end if;
     parked := cardinality(candidates) - cardinality(unblocked);
 

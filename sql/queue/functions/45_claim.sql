@@ -1,4 +1,4 @@
--- drydock.claim, at the end of this file, does these things in order. 43_lanes.sql says what a lane is.
+-- drydock._claim, at the end of this file, does these things in order. 43_lanes.sql says what a lane is.
 --
 -- 1. Pass the fence (44_fence.sql): take shared locks, and only then read the worker's state and the paused queues. An
 --    operator's change takes the same locks exclusively, so once it has committed no claim acts on the state before it.
@@ -11,7 +11,8 @@
 -- 4. If no limit, group, child or crash bears on them, mark them running (_start_at). Such claims run side by side.
 -- 5. Otherwise admit them (40_admission.sql), one claim at a time: start those that are allowed, and take the others
 --    out of the ready state, so that they do not block the jobs behind them. Steps 3 and 5 run at most three times.
--- 6. Answer with the jobs, one token for them all, the next cursor, and how long to wait before asking again.
+-- 6. Answer with the jobs, one token for them all, the next cursor, and how long to wait before asking again
+--    (46_claim_answers.sql).
 --
 -- A claim that waited for an upgrade goes on in its old body, so the functions that it calls keep their names and results.
 
@@ -199,27 +200,8 @@ begin
 end $$;
 comment on function drydock._lock_shard_jobs is 'Locks the due jobs of the shards that a worker owns or can take.';
 
-create or replace function drydock._as_claimed(j drydock.live_job)
-returns table (
-    id bigint, kind text, queue text, payload text, attempt integer, max_attempts integer, claim_number integer, extra json
-)
-language sql stable as $$
-    select j.id, j.kind, j.queue, j.payload::text, j.attempt, j.max_attempts, j.claim_number,
-        case when j.crashes > 0 or j.postponements > 0 or j.interruptions > 0 or j.tags is not null
-            or j.workflow_run is not null or j.traceparent is not null
-            or coalesce(j.parent_id, j.children, j.shard_id) is not null
-        then json_strip_nulls(json_build_object(
-            'tags', j.tags, 'group_key', j.group_key, 'traceparent', j.traceparent, 'tracestate', j.tracestate,
-            'workflow_run', j.workflow_run, 'stage', j.stage, 'parent_id', j.parent_id, 'children', j.children,
-            'shard_id', j.shard_id, 'crashes', nullif(j.crashes, 0), 'alone', nullif(j.crashes >= 2, false),
-            'postponements', j.postponements, 'interruptions', nullif(j.interruptions, 0)))
-        when j.group_key is not null then json_build_object('group_key', j.group_key)
-        end
-$$;
-comment on function drydock._as_claimed is 'A job as a worker receives it.';
-
 create or replace function drydock._start_at(
-    worker drydock.worker, places tid[], new_token bigint, paths jsonb, out jobs json
+    worker drydock.worker, places tid[], new_token bigint, paths jsonb, out started_places tid[]
 )
 language plpgsql as $$
 declare
@@ -234,29 +216,20 @@ begin
             gate = null, delayed_as = null, reason = null, group_position = j.group_position * 0,
             fairness_key = drydock._fairness_key(j.queue, j.payload, paths ->> j.queue)
         where j.ctid = any(places)
-        returning j.priority, j.run_at, j.id, (select c from drydock._as_claimed(j) c) as job
+        returning j.ctid as place
     )
-    select array_to_json(array(select s.job from started s order by s.priority, s.run_at, s.id)) into jobs;
+    select array(select s.place from started s) into started_places;
 end $$;
-comment on function drydock._start_at is 'Marks locked rows as running under a worker''s claim, and returns them as JSON.';
+comment on function drydock._start_at is 'Marks locked rows as running under a worker''s claim, and returns their new ctids.';
 
 create or replace function drydock._start(worker drydock.worker, ids bigint[], new_token bigint, lanes drydock.lane[])
-returns json
+returns tid[]
 language plpgsql as $$
 begin
     return drydock._start_at(
         worker, array(select j.ctid from drydock.live_job j where j.id = any(ids)), new_token, drydock._fairness_paths(lanes));
 end $$;
 comment on function drydock._start is 'As _start_at, for locked jobs that are known by id.';
-
-create or replace function drydock._describe_claim(ids bigint[]) returns json
-language plpgsql as $$
-begin
-    return (
-        select array_to_json(array_agg(c order by j.priority, j.run_at, j.id))
-        from drydock.live_job j, drydock._as_claimed(j) c where j.id = any(ids));
-end $$;
-comment on function drydock._describe_claim is 'Claimed jobs as the JSON that a worker receives.';
 
 create or replace function drydock._next_gate_check(lanes drydock.lane[]) returns timestamptz
 language plpgsql as $$
@@ -272,7 +245,7 @@ comment on function drydock._next_gate_check is 'When a gate with throttled jobs
 create or replace function drydock._claim_jobs(
     worker drydock.worker, lanes drydock.lane[], wanted integer, byte_budget bigint, locked bigint[],
     inout position_ drydock.claim_cursor, out token bigint, out ids bigint[], out more boolean, inout next_check timestamptz,
-    out jobs json, out wasted interval
+    out places tid[], out wasted interval
 )
 language plpgsql as $$
 declare
@@ -292,7 +265,7 @@ begin
         more := cardinality(ids) = wanted;
         if ids <> '{}' then
             token := drydock._new_token();
-            jobs := drydock._start_at(worker, picked.places, token, null);
+            places := drydock._start_at(worker, picked.places, token, null);
         end if;
         return;
     end if;
@@ -303,8 +276,9 @@ begin
     for round in 1 .. 3 loop
         admission := drydock._admit(worker, lanes, picked.ids || locked, wanted - cardinality(ids), byte_budget, token);
         ids := ids || admission.admitted;
-        if admission.jobs is not null then
-            jobs := case when jobs is null then admission.jobs else drydock._describe_claim(ids) end;
+        places := admission.places;
+        if round > 1 then
+            places := array(select j.ctid from drydock.live_job j where j.id = any(ids));
         end if;
         -- Setting a parent aside frees its group for the next claim, whatever the later rounds find.
         more := round > 1 or admission.parked > 0 or admission.admitted <> '{}';
@@ -320,9 +294,9 @@ end $$;
 comment on function drydock._claim_jobs is
     'Locks ready jobs, and starts the first of those and of the ones already `locked`. A plain batch takes no admission lock.';
 
-create or replace function drydock.claim(
-    worker uuid, max_jobs integer, cursor text default null,
-    out state text, out token bigint, out jobs json, out next_cursor text, out wait double precision
+create or replace function drydock._claim(
+    worker uuid, max_jobs integer, cursor text,
+    out state text, out token bigint, out ids bigint[], out places tid[], out next_cursor text, out wait double precision
 )
 language plpgsql as $$
 declare
@@ -354,7 +328,7 @@ begin
         wait := case when state in ('active', 'fenced') then 0.05 end;
     end if;
     if allowed.queues = '{}' or max_jobs = 0 then
-        next_cursor := claim.cursor;
+        next_cursor := _claim.cursor;
         return;
     end if;
 
@@ -362,7 +336,7 @@ begin
     if drydock._looks_needed(allowed.queues, claimant.kinds) <= 300 then
         lanes := drydock._lanes(claimant, allowed.queues, claimant.kinds, allowed.has_canary);
         -- A worker that keeps up has no cursor. One query then shows whether the searches below can be skipped.
-        if claim.cursor is null then
+        if _claim.cursor is null then
             next_due := drydock._calm_until(allowed.queues);
         end if;
     end if;
@@ -370,7 +344,7 @@ begin
         next_due := nullif(next_due, 'infinity');
         position_ := row(-2147483648, '-infinity'::timestamptz, 0::bigint, null::timestamptz);
     else
-        position_ := json_populate_record(position_, claim.cursor::json);
+        position_ := json_populate_record(position_, _claim.cursor::json);
         if position_.rescan_at > clock_timestamp() then
             settled := drydock._settle_latest();
             nudges_remain := settled.more;
@@ -411,9 +385,10 @@ begin
         end if;
         next_cursor := to_json(position_);
     end if;
-    if claimed.jobs is not null then
+    if claimed.ids <> '{}' then
         token := claimed.token;
-        jobs := claimed.jobs;
+        ids := claimed.ids;
+        places := claimed.places;
     end if;
 
     if claimed.more then
@@ -424,6 +399,4 @@ begin
         wait := least(wait, case when nudges_remain then 0.005 end, case when due_in <= 0 then 0.02 else due_in end);
     end if;
 end $$;
-comment on function drydock.claim is
-    'Claims up to max_jobs for a registered worker, if its state is active. Returns that state, one token for all the '
-    'jobs, the jobs as a JSON array (null if none), a cursor to pass next time (it may be null), and the seconds until more work is due.';
+comment on function drydock._claim is 'The whole of a claim but its answer. `places` are the ctids of the started rows.';

@@ -42,7 +42,8 @@ begin
             'child_results', 'wake_job', 'maintain', 'rescue', 'prune_expired', 'settle', 'list_jobs', 'queue_counts',
             'declare_concurrency_limit', 'declare_rate_limit', 'declare_fairness', 'declare_schedule', 'due_schedules',
             'fire_schedule', 'acquire_shard', 'release_shard', 'due_in_shard', 'start_shard_attempt', 'remove_from_shard',
-            'close_shard', 'list_shards', 'cancel_worker_start', 'end_claims', 'complete_or_raise', 'rescue_jobs',
+            'close_shard', 'list_shards', 'cancel_worker_start', 'end_claims', 'complete_or_raise',
+            'claim_packed', 'claim_packed_and_commit', 'rescue_jobs',
             'claim_and_commit', 'report_trouble', 'defer_until', 'retry_at', 'child_results_after', 'job_errors'];
     end if;
     for signature in

@@ -16,7 +16,7 @@ from drydock.queue.client.bulk import LIVE
 from drydock.queue.client.call import Statement, invoke, names
 from drydock.queue.client.operations.jobs import JobRecord
 from drydock.queue.client.operations.specs import NO_PAYLOAD, JobOptions
-from drydock.queue.job import ClaimLostError
+from drydock.queue.job import ClaimLostError, Extra
 from drydock.queue.worker.claim import Batch, Claim
 from drydock.queue.worker.recording.outcomes import for_any_driver
 from drydock.queue.worker.recording.transactions import JobTransaction
@@ -168,9 +168,9 @@ class Rules:
             await self._ask("release", passed_over)
         if not row["jobs"]:
             return None
-        job = msgspec.convert(row["jobs"][0], Claim)
         opener = functools.partial(JobTransaction, SharedSession(await self._open()))
-        job.batch = Batch(row["token"], time.monotonic(), 0, lambda: None, opener)
+        [fields], batch = row["jobs"], Batch(row["token"], time.monotonic(), 0, lambda: None, opener)
+        job = Claim(**fields | {"extra": msgspec.convert(fields["extra"], Extra | None)}, batch=batch)
         if job.extra and job.extra.children:
             job.children = await self._ask("child_results", job.id)
         return job

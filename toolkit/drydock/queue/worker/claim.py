@@ -3,11 +3,11 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
-from drydock.queue.job import Job, Outcome, StopReason, Transaction
+from drydock.queue.job import Extra, Job, Outcome, StopReason, Transaction
 from drydock.queue.worker.running.deputy_program import STARTED_AT
 
 GIVEN_BACK = Outcome("give_back")
@@ -17,6 +17,7 @@ UNCOMMITTED = Outcome(
     "job.transaction(conn) joined a transaction that was rolled back or never committed, so its writes are gone. "
     "Commit it before the handler returns.",
 )
+SEPARATOR = "\x1e"
 _MOST_REFUNDS = 10
 
 
@@ -31,15 +32,14 @@ class Batch:
     """The runner's epoch when the call was made. A job from an earlier epoch may be from before a fence."""
     beat_now: Callable[[], None]
     open_transaction: Callable[["Claim", Any], Transaction]
+    payload_bytes: float = 0
+    """The mean size."""
 
 
 class Claim(Job[Any], kw_only=True):
-    """Decoded straight from the database's JSON, so `payload` is text until the handler is about to start."""
+    """`payload` is text until the handler is about to start."""
 
-    if TYPE_CHECKING:
-        batch: Batch
-    else:
-        batch: Any = None  # The decoder could not make one, and is never asked to.
+    batch: Batch
     task: Any = None
     started_at: float = 0.0
     """Zero until the handler starts, and moved on by `touch`."""
@@ -86,7 +86,20 @@ class Claim(Job[Any], kw_only=True):
         return self.batch.open_transaction(self, conn)
 
 
-decode_claims = msgspec.json.Decoder(list[Claim]).decode
+_Columns = tuple[list[int], list[str], list[str], list[int], list[int], list[int], list[Extra | None]]
+_decode_columns = msgspec.json.Decoder(_Columns).decode
+
+
+def unpack_claims(columns: str, payloads: str, batch: Batch) -> list[Claim]:
+    """From the answer of drydock.claim_packed."""
+    return [
+        Claim(
+            id=id, kind=kind, queue=queue, attempt=attempt, max_attempts=max_attempts, claim_number=claim_number,
+            extra=extra, payload=payload, batch=batch,
+        )
+        for id, kind, queue, attempt, max_attempts, claim_number, extra, payload
+        in zip(*_decode_columns(columns), payloads.split(SEPARATOR), strict=True)
+    ]  # fmt: skip
 
 
 def int_array(numbers: list[int]) -> str:

@@ -8,13 +8,13 @@ from time import monotonic
 
 from drydock.db.errors import DrydockError, InvalidInputError
 from drydock.queue.link import RetryPacer, is_too_slow
-from drydock.queue.worker.claim import Batch, Claim, decode_claims, ids_and_tokens
+from drydock.queue.worker.claim import SEPARATOR, Batch, Claim, ids_and_tokens, unpack_claims
 from drydock.queue.worker.claiming.finalizers import Finalizers
 from drydock.queue.worker.claiming.suspects import Isolation
 from drydock.queue.worker.running.hooks import MOST_BACKLOG
 from drydock.queue.worker.shared import Shared
 
-_CLAIM = "call drydock.claim_and_commit($1, $2, $3, null, null, null, null, null)"
+_CLAIM = "call drydock.claim_packed_and_commit($1, $2, $3, null, null, null, null, null, null)"
 _RELEASE = "select drydock.release_unheld(%s, %s::bigint[], %s::timestamptz, %s::bigint[]), clock_timestamp()"
 _ANY_NUMBER = 2**31
 
@@ -93,7 +93,7 @@ class Claimer:
 
     def _declare(self) -> float:
         """Only a worker that may serve declares, so that old code restarting behind the fence overwrites nothing."""
-        state, _, _, _, wait = self._link.call_procedure(_CLAIM, (self._shared.identity.id, 0, None))
+        state, *_, wait = self._link.call_procedure(_CLAIM, (self._shared.identity.id, 0, None))
         self._on_state(state)
         while state == "active" and self._undeclared:
             self._link.call(*self._undeclared[0])
@@ -106,15 +106,14 @@ class Claimer:
         if shared.shutdown.reason:
             return math.inf
         self._in_doubt = True
-        state, token, encoded, cursor, wait = self._link.call_procedure(
+        state, token, columns, payloads, cursor, wait = self._link.call_procedure(
             _CLAIM, (shared.identity.id, wanted, self._cursor)
         )
         self._cursor = cursor or None
-        jobs = decode_claims(encoded) if encoded else []
         self._most = min(self._most * 4, _ANY_NUMBER)
-        batch = Batch(int(token or 0), monotonic(), epoch, shared.beat_now.ring, shared.open_transaction)
-        for job in jobs:
-            job.batch = batch
+        size = len(payloads) / (payloads.count(SEPARATOR) + 1)
+        batch = Batch(int(token or 0), monotonic(), epoch, shared.beat_now.ring, shared.open_transaction, size)
+        jobs = unpack_claims(columns, payloads, batch) if columns else []
         shared.held.update(jobs)
         self._in_doubt = False
         self._on_state(state)
@@ -122,7 +121,7 @@ class Claimer:
             # This process was frozen, or the reply was; the jobs may be someone else's by now.
             shared.recorder.give_back(*jobs)
         elif jobs:
-            self._job_bytes = len(encoded) / len(jobs)
+            self._job_bytes = size
             suspect = next((job for job in jobs if job.extra and job.extra.alone), None)
             if suspect and (seconds := self._allowance(suspect, jobs)):
                 self._run_alone(suspect, jobs, seconds)

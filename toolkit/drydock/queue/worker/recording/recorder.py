@@ -6,6 +6,8 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
+from msgspec.structs import replace
+
 from drydock.db.errors import ConnectionLostError, DrydockError
 from drydock.durations import format_duration
 from drydock.queue import codec
@@ -22,6 +24,7 @@ _MOST_PUT_OFF = 10
 """More slow outcomes than this point to the database and not to their jobs, so claims stop."""
 _LONGEST_PUT_OFF = 300.0
 _SLOW = 2.0
+_LIGHT_PAYLOAD = 300
 # A missing privilege, function or table is no fault of a job's, and would meet every other job too.
 _BROKEN_SET_UP = ("42501", "42883", "42P01")
 
@@ -46,9 +49,15 @@ class Recorder:
             self._hooks.ended(job, job.recorded_status)
             self._held.discard(job)
             self._on_recorded()
-        else:
-            self.pending.append(job)
-            self._bell.ring()
+            return
+        if job.batch.payload_bytes > _LIGHT_PAYLOAD and not self._hooks.in_use:
+            # A decoded payload that waits here costs memory, and the garbage collector's time. The handler's own
+            # job is left whole, in case something still holds it.
+            whole, job = job, replace(job, payload=None)
+            self._held.add(job)
+            self._held.discard(whole)
+        self.pending.append(job)
+        self._bell.ring()
 
     def give_back(self, *jobs: Claim) -> None:
         """For jobs whose handlers have not started."""
