@@ -16,6 +16,7 @@ from drydock.db.connect import connect
 from drydock.db.server import LocalServer
 from tests.benchmarks import (
     comparison,
+    enqueueing,
     features,
     gate,
     many_databases,
@@ -33,10 +34,13 @@ PAGE = ROOT / "runbooks" / "manual" / "performance.md"
 WITH_PEERS = {
     "drain": comparison.drain,
     "enqueue": comparison.enqueue,
+    "enqueue-sizes": enqueueing.sizes,
     "pick-up": comparison.pick_up,
     "gate": gate.gate,
 }
 SECTIONS = WITH_PEERS | {
+    "enqueue-options": enqueueing.options,
+    "enqueue-interfaces": enqueueing.interfaces,
     "features": features.features,
     "backlog": volume.backlog,
     "snapshot": volume.snapshot,

@@ -39,14 +39,9 @@ begin
 end $$;
 comment on function drydock._check_batch is 'Refuses what is not an array of an allowed length.';
 
-create or replace function drydock._check_specs(specs drydock.job_spec[]) returns void
-language plpgsql as $$
-declare
-    bound integer := (select s.max_payload_bytes from drydock.settings s);
-    bad record;
-begin
-    select s.ordinality - 1 as place, octet_length(s.payload::text) as bytes, found.problem into bad
-    from unnest(specs) with ordinality s, lateral (select case
+create or replace function drydock._problem(s drydock.job_spec) returns text
+language sql stable as $$
+    select case
         when s.kind is null or length(s.kind) not between 1 and 128 then 'kind needs 1 to 128 characters'
         when length(s.queue) not between 1 and 128 then 'queue needs 1 to 128 characters'
         when s.max_attempts < 1 then 'max_attempts must be 1 or more'
@@ -67,23 +62,41 @@ begin
         when s.workflow_run is not null and s.dedup_key is not null then 'a workflow stage cannot also have a dedup_key'
         when s.rate_cost is not null and s.rate_key is null then 'rate_cost needs a rate_key'
         when s.rate_cost not between 1e-6 and 1e12 then 'rate_cost must be 0.000001 to 1e12'
-        when s.traceparent !~ '^[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}(-.{0,200})?$'
+        -- A bounded repeat in the pattern would cost more than inserting the job.
+        when s.traceparent !~ '^[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}(?:-|$)' or length(s.traceparent) > 256
             -- The forbidden version, more than version 00 has, and either id all zeros.
-            or s.traceparent ~ '^(ff|00.{54}|..-0{32}|.{36}0{16})'
+            or s.traceparent like 'ff%' or s.traceparent like '00%' and length(s.traceparent) > 55
+            or substr(s.traceparent, 4, 32) = repeat('0', 32) or substr(s.traceparent, 37, 16) = repeat('0', 16)
             then 'traceparent is not a W3C trace context'
         when length(s.tracestate) > 2048 then 'tracestate is longer than 2,048 characters'
-        when s.parent not between 0 and s.ordinality - 2 then 'parent must be the index of an earlier job of this batch'
-    end) found (problem)
-    where found.problem is not null or octet_length(s.payload::text) > bound limit 1;
+    end
+$$;
+comment on function drydock._problem is 'What is wrong with a job''s options, if anything.';
+
+create or replace function drydock._check_specs(specs drydock.job_spec[], choices integer[] default null) returns void
+language plpgsql as $$
+declare
+    bound integer := (select s.max_payload_bytes from drydock.settings s);
+    bad record;
+begin
+    select * into bad from (
+        select row_number() over () - 1, octet_length(s.payload::text), coalesce(drydock._problem(s), case
+            when choices is null and s.parent not between 0 and row_number() over () - 2
+                then 'parent must be the index of an earlier job of this batch'
+        end) from unnest(specs) s
+    ) found (place, bytes, problem) where problem is not null or bytes > bound limit 1;
     if bad.problem is not null then
         perform drydock._refuse(
-            format('The job%s is refused: %s.', case when cardinality(specs) > 1 then ' at index ' || bad.place end, bad.problem),
+            format('The job%s is refused: %s.', case when coalesce(cardinality(choices), cardinality(specs)) > 1
+                then ' at index ' || coalesce(array_position(choices, bad.place::integer) - 1, bad.place) end, bad.problem),
             'Correct it and enqueue again; nothing was added.');
     elsif bad.bytes is not null then
         perform drydock._check_bound('A payload''s size in bytes', bad.bytes, bound, 'max_payload_bytes');
     end if;
 end $$;
-comment on function drydock._check_specs is 'Refuses a batch for its first invalid job.';
+comment on function drydock._check_specs is
+    'Refuses a batch for its first invalid job. With choices the specs are variants, and it names a job that takes one '
+    'and passes over parents.';
 
 create or replace function drydock._with_payload(spec drydock.job_spec, payload json) returns drydock.job_spec
 language plpgsql immutable as $$
@@ -93,7 +106,7 @@ begin
 end $$;
 comment on function drydock._with_payload is 'A job with another payload.';
 
-create or replace function drydock._parse_specs(jobs json) returns drydock.job_spec[]
+create or replace function drydock._parse_specs(jobs json, choices integer[] default null) returns drydock.job_spec[]
 language plpgsql as $$
 declare
     known text[] := array(select json_object_keys(to_json(json_populate_record(null::drydock.job_spec, '{}'))));
@@ -105,7 +118,7 @@ begin
         select k.name into stranger from (select json_object_keys(json_array_elements(jobs))) k (name)
         where k.name <> all(known) limit 1;
         specs := array(select s from json_populate_recordset(null::drydock.job_spec, jobs) s);
-        if exists (select from unnest(specs) s where s.payload is null) and jobs::text like '%null%' then
+        if jobs::text like '%null%' and exists (select from unnest(specs) s where s.payload is null) then
             -- Above, a payload of JSON null was read like a missing one.
             specs := array(
                 select drydock._with_payload(json_populate_record(null::drydock.job_spec, e.job), e.job -> 'payload')
@@ -119,16 +132,21 @@ begin
         perform drydock._refuse(format('A job has the unknown key "%s".', left(stranger, 100)),
             format('The keys are: %s.', array_to_string(known, ', ')));
     end if;
-    perform drydock._check_specs(specs);
+    perform drydock._check_specs(specs, choices);
     return specs;
 end $$;
 comment on function drydock._parse_specs is 'Reads and checks a JSON array of jobs.';
 
-create or replace function drydock._default_attempts(settings drydock.settings, queue text) returns integer
-language sql immutable as $$
-    select coalesce((settings.queue_max_attempts -> queue)::integer, settings.default_max_attempts)
+create or replace function drydock._with_defaults(s drydock.job_spec, settings drydock.settings) returns drydock.job_spec
+language sql stable as $$
+    select row(s.kind, coalesce(s.payload, '{}'), coalesce(s.queue, 'default'), coalesce(s.priority, 0),
+        coalesce(s.run_at, statement_timestamp() + coalesce(s.delay, '0')), null,
+        coalesce(s.max_attempts, (settings.queue_max_attempts -> coalesce(s.queue, 'default'))::integer, settings.default_max_attempts),
+        s.backoff, s.retention, nullif(s.tags, '{}'), s.traceparent, case when s.traceparent is not null then s.tracestate end,
+        s.dedup_key, s.on_duplicate, s.workflow_run, s.stage, s.group_key, s.concurrency_key, s.rate_key, s.rate_cost,
+        s.parent)::drydock.job_spec
 $$;
-comment on function drydock._default_attempts is 'The attempt limit of a new job that gives none.';
+comment on function drydock._with_defaults is 'A job as it is stored, with whatever it left out filled in.';
 
 create or replace function drydock.set_queue_max_attempts(queue text, max_attempts integer) returns void
 language plpgsql as $$

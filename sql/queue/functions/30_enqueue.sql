@@ -27,67 +27,77 @@ comment on function drydock._foreseen_gates is
     'For each job of a large batch, a gate that has no room for it. Parked there at once, it never stands in others'' way.';
 
 create or replace function drydock._insert_jobs(
-    specs drydock.job_spec[], ids bigint[], shard bigint default null, first_revision integer default 1,
-    place_in_group bigint default null
+    specs drydock.job_spec[], ids bigint[], shard bigint default null, places integer[] default '{1}',
+    revisions integer[] default null, group_positions bigint[] default null
 ) returns boolean
 language plpgsql as $$
 declare
-    settings drydock.settings := (select s from drydock.settings s);
-    gates text[] := case when cardinality(specs) > 100 then drydock._foreseen_gates(specs) end;
+    settings drydock.settings;
+    head drydock.job_spec := specs[places[1]];
+    has_keys boolean := coalesce(head.dedup_key, head.workflow_run) is not null;
+    gates text[];
+    child_counts jsonb;
     added integer;
     parked_groups text[];
 begin
+    select * into settings from drydock.settings;
+    if not has_keys and cardinality(places) > 1 then
+        gates := case when cardinality(specs) > 100 then drydock._foreseen_gates(specs) end;
+        select jsonb_object_agg(f.parent + 1, f.children) into child_counts
+        from (select c.parent, count(*) from unnest(specs) c where c.parent is not null group by 1) f (parent, children);
+    end if;
     with given as not materialized (
-        select s.*, f.children, coalesce(s.run_at, statement_timestamp() + coalesce(s.delay, '0')) as due
-        from rows from (unnest(specs), unnest(ids), unnest(gates)) with ordinality s (
-            kind, payload, queue, priority, run_at, delay, max_attempts, backoff, retention, tags, traceparent, tracestate,
-            dedup_key, on_duplicate, workflow_run, stage, group_key, concurrency_key, rate_key, rate_cost, parent, id, gate)
-        left join (select c.parent, count(*) from unnest(specs) c where c.parent is not null group by 1) f (parent, children)
-            on f.parent = s.ordinality - 1
-        where s.id is not null
+        select (drydock._with_defaults(p.spec, settings)).*, p.id, p.revision, gates[p.place] as gate,
+            coalesce(p.group_position, p.id) as group_position,
+            case when child_counts is not null then (child_counts -> p.place::text)::integer end as children
+        from (
+            select specs[n.place] as spec, ids[n.place] as id, n.*
+            from unnest(places, revisions, group_positions) with ordinality n (place, revision, group_position, turn)
+            order by n.turn
+        ) p
     ), idle_groups as (
         -- Only a guess, since no lock is held. The claim checks it, and the nudge below covers the opposite error.
-        select first.id from (
-            select g.group_key, min(g.id) from given g where g.group_key is not null and g.children is null group by 1 offset 0
-        ) first (group_key, id)
+        select first.group_position from (
+            select g.group_key, min(g.group_position) from given g where g.group_key is not null and g.children is null
+            group by 1 offset 0
+        ) first (group_key, group_position)
         where drydock._group_head(first.group_key) is null
     ), inserted as (
         insert into drydock.live_job as j (
             id, revision, kind, queue, payload, payload_bytes, priority, run_at, max_attempts, backoff, retention, tags,
             traceparent, tracestate, dedup_key, workflow_run, stage, group_key, group_position, concurrency_key, rate_key,
             rate_cost, parent_id, children, shard_id, gate, state)
-        select g.id, first_revision, g.kind, coalesce(g.queue, 'default'), coalesce(g.payload, '{}'),
-            coalesce(octet_length(g.payload::text), 2), coalesce(g.priority, 0), g.due,
-            coalesce(g.max_attempts, drydock._default_attempts(settings, coalesce(g.queue, 'default'))),
-            g.backoff, g.retention, nullif(g.tags, '{}'), g.traceparent,
-            case when g.traceparent is not null then g.tracestate end, g.dedup_key, g.workflow_run, g.stage, g.group_key,
-            case when g.group_key is not null and g.children is null then coalesce(place_in_group, g.id) end, g.concurrency_key, g.rate_key,
-            g.rate_cost, ids[g.parent + 1], g.children, shard,
-            case when g.children is null and g.due <= statement_timestamp() then g.gate end,
+        select g.id, coalesce(g.revision, 1), g.kind, g.queue, g.payload, octet_length(g.payload::text), g.priority, g.run_at,
+            g.max_attempts, g.backoff, g.retention, g.tags, g.traceparent, g.tracestate, g.dedup_key, g.workflow_run, g.stage,
+            g.group_key, case when g.group_key is not null and g.children is null then g.group_position end,
+            g.concurrency_key, g.rate_key, g.rate_cost, ids[g.parent + 1], g.children, shard,
+            case when g.gate is not null and g.children is null and g.run_at <= statement_timestamp() then g.gate end,
             case
                 when g.children is not null then 'waiting'
-                when g.gate is not null and g.due <= statement_timestamp() then 'throttled'
-                when g.group_key is not null and g.id not in (select i.id from idle_groups i) then 'grouped'
-                else drydock._resting_state(g.due, shard)
+                when g.gate is not null and g.run_at <= statement_timestamp() then 'throttled'
+                when g.group_key is not null and g.group_position not in (select * from idle_groups) then 'grouped'
+                else drydock._resting_state(g.run_at, shard)
             end
         from given g
         on conflict do nothing
         returning j.group_key, j.state, j.gate, j.queue, j.kind
     ), lanes as (
         insert into drydock.throttled_lane (gate, queue, kind, check_at)
-        select distinct i.gate, i.queue, i.kind, statement_timestamp() from inserted i where i.gate is not null
+        select distinct i.gate, i.queue, i.kind, statement_timestamp() from inserted i where gates is not null and i.gate is not null
     )
-    select count(*), array(
+    select count(*), case when bool_or(state = 'grouped') then array(
         select i.group_key from inserted i where i.state = 'grouped'
-        except select i.group_key from inserted i where i.group_key is not null and i.state in ('ready', 'scheduled'))
+        except select i.group_key from inserted i where i.group_key is not null and i.state in ('ready', 'scheduled')) end
     into added, parked_groups from inserted;
-    -- A job with a key comes by itself, and only it may rightly meet a conflict.
-    if added < cardinality(array_remove(ids, null)) and (
-        cardinality(specs) > 1 or coalesce((specs[1]).dedup_key, (specs[1]).workflow_run) is null
-        or exists (select from drydock.live_job j where j.id = ids[1])
-        or exists (select from drydock.live_job j
-                   where j.group_key = (specs[1]).group_key and j.group_position = coalesce(place_in_group, ids[1])))
-    then
+    if added < cardinality(places) then
+        -- Only a job with a key may rightly meet a conflict. If several did, each comes again by itself.
+        if has_keys and (cardinality(places) > 1 or not (
+            exists (select from drydock.live_job j where j.id = ids[places[1]])
+            or exists (select from drydock.live_job j
+                       where j.group_key = head.group_key and j.group_position = coalesce(group_positions[1], ids[places[1]]))))
+        then
+            return false;
+        end if;
         perform drydock._move_ids_on();
         raise exception using errcode = '23505', message = 'The sequence of job ids was behind the stored jobs.',
             hint = 'Nothing was added. The sequence has been moved on, so enqueue again. Then run: drydock verify';
@@ -95,36 +105,91 @@ begin
     if parked_groups <> '{}' then
         insert into drydock.nudge (groups) values (parked_groups);
     end if;
-    return added > 0;
+    return true;
 end $$;
 comment on function drydock._insert_jobs is
-    'Inserts the checked jobs whose id is not null. False means that a twin with the same key was in the way.';
+    'Inserts the checked jobs at these places, in that order. All have a key, or none has. False means that a twin was in '
+    'the way, and that the others must be rolled back.';
+
+create or replace function drydock._enqueue_specs(specs drydock.job_spec[], out ids bigint[], out outcomes text[])
+language plpgsql as $$
+declare
+    unkeyed integer[];
+    keyed integer[];
+    parents integer[];
+    queues text[];
+    replaces boolean;
+begin
+    -- No DISTINCT here: from PostgreSQL 16 on it sorts the input of the other aggregates too.
+    select coalesce(array_agg(nextval('drydock.job_id_seq')), '{}'), array_agg(coalesce(s.queue, 'default') collate "C"),
+        array_agg(s.ordinality::integer) filter (where coalesce(s.dedup_key, s.workflow_run) is null),
+        array_agg(s.ordinality::integer) filter (where coalesce(s.dedup_key, s.workflow_run) is not null),
+        array_agg(s.parent + 1) filter (where s.parent is not null),
+        bool_or(s.on_duplicate = 'replace' or s.workflow_run is not null)
+    into ids, queues, unkeyed, keyed, parents, replaces from unnest(specs) with ordinality s;
+    if keyed is not null then
+        if parents is not null then
+            perform drydock._refuse('A job in a tree cannot have a dedup_key or a workflow stage.',
+                'Remove the key, or enqueue the job by itself.')
+            from unnest(keyed) k (place) where (specs[k.place]).parent is not null or k.place in (select unnest(parents));
+        end if;
+        select * into ids, outcomes from drydock._enqueue_keyed(specs, keyed, replaces, ids);
+    end if;
+    if unkeyed is not null then
+        perform drydock._insert_jobs(specs, ids, places => unkeyed);
+    end if;
+    perform drydock._wake_queues(queues);
+end $$;
+comment on function drydock._enqueue_specs is
+    'Enqueues checked jobs, with ids that rise in the order given. Outcomes are null if no job has a key.';
 
 create or replace function drydock._enqueue(specs drydock.job_spec[]) returns table (id bigint, outcome text)
 language plpgsql as $$
-declare
-    ids bigint[];
-    unkeyed bigint[];
-    outcomes text[];
-    queues text[];
-    keyed integer;
 begin
-    -- No DISTINCT here: from PostgreSQL 16 on it sorts the input of the other aggregates too.
-    select array_agg(s.id), array_agg(case when s.key is null then s.id end), count(s.key), array_agg(s.queue)
-    into ids, unkeyed, keyed, queues from (
-        select nextval('drydock.job_id_seq'), coalesce(g.dedup_key, g.workflow_run), coalesce(g.queue, 'default') collate "C"
-        from unnest(specs) g
-    ) s (id, key, queue);
-    if keyed > 0 then
-        select * into ids, outcomes from drydock._enqueue_keyed(specs, ids);
-    end if;
-    if keyed < cardinality(specs) then
-        perform drydock._insert_jobs(specs, unkeyed);
-    end if;
-    perform drydock._wake_queues(queues);
-    return query select a.id, coalesce(a.outcome, 'inserted') from unnest(ids, outcomes) a (id, outcome);
+    return query select a.id, coalesce(a.outcome, 'inserted')
+    from drydock._enqueue_specs(specs) e, unnest(e.ids, e.outcomes) a (id, outcome);
 end $$;
-comment on function drydock._enqueue is 'Enqueues checked jobs, with ids that rise in the order given.';
+comment on function drydock._enqueue is '_enqueue_specs, with a row for each job.';
+
+create or replace function drydock._enqueue_one(spec drydock.job_spec, out id bigint, out outcome text)
+language plpgsql as $$
+declare
+    settings drydock.settings;
+    job drydock.job_spec;
+    bytes integer := coalesce(octet_length(spec.payload::text), 2);
+    is_simple boolean := num_nonnulls(spec.workflow_run, spec.group_key) = 0;
+    notified text;
+begin
+    select * into settings from drydock.settings;
+    if spec.payload::text like '%\\u%' or drydock._problem(spec) is not null or spec.parent is not null
+        or bytes > settings.max_payload_bytes
+    then
+        perform drydock._check_escapes('The payload', spec.payload);
+        perform drydock._check_specs(array[spec]);
+    end if;
+    if is_simple and spec.dedup_key is not null then
+        -- The insert would wait for whoever is changing the twin.
+        perform from drydock.live_job j where j.dedup_key = spec.dedup_key;
+        is_simple := not found;
+    end if;
+    -- Starting the statements for a batch costs several times this one.
+    if is_simple then
+        job := drydock._with_defaults(spec, settings);
+        insert into drydock.live_job as j (
+            kind, queue, payload, payload_bytes, priority, run_at, max_attempts, backoff, retention, tags, traceparent,
+            tracestate, dedup_key, concurrency_key, rate_key, rate_cost, state)
+        values (job.kind, job.queue, job.payload, bytes, job.priority, job.run_at, job.max_attempts, job.backoff,
+            job.retention, job.tags, job.traceparent, job.tracestate, job.dedup_key, job.concurrency_key, job.rate_key,
+            job.rate_cost, drydock._resting_state(job.run_at, null))
+        on conflict do nothing
+        returning j.id, 'inserted', case when settings.notify then pg_notify('drydock', 'q:' || j.queue) end
+        into id, outcome, notified;
+    end if;
+    if id is null then
+        select * into id, outcome from drydock._enqueue(array[spec]);
+    end if;
+end $$;
+comment on function drydock._enqueue_one is 'Checks and enqueues one job. One that has others to reckon with goes as a batch.';
 
 create or replace function drydock.enqueue_many(jobs json) returns table (id bigint, outcome text)
 language plpgsql as $$
@@ -145,34 +210,23 @@ create or replace function drydock.enqueue(
     concurrency_key text default null, rate_key text default null, rate_cost double precision default null
 ) returns bigint
 language plpgsql as $$
-declare
-    body json := coalesce(payload::text, '{}')::json;
-    specs drydock.job_spec[];
-    job_id bigint;
-    settings record;
-    notified text;
 begin
-    if num_nonnulls(run_at, delay, backoff, retention, tags, traceparent, dedup_key, on_duplicate, workflow_run, stage,
-            group_key, concurrency_key, rate_key, rate_cost) = 0
-        and length(kind) between 1 and 128 and length(queue) between 1 and 128 and coalesce(max_attempts, 1) > 0
-        and body::text not like '%\\u%'
-    then
-        select drydock._default_attempts(s, queue) as attempts, s.max_payload_bytes, s.notify into settings from drydock.settings s;
-        if octet_length(body::text) <= settings.max_payload_bytes then
-            insert into drydock.live_job as j (kind, queue, payload, payload_bytes, priority, run_at, max_attempts, state)
-            values (kind, queue, body, octet_length(body::text), coalesce(priority, 0), statement_timestamp(),
-                coalesce(max_attempts, settings.attempts), 'ready')
-            returning j.id, case when settings.notify then pg_notify('drydock', 'q:' || j.queue) end into job_id, notified;
-            return job_id;
-        end if;
-    end if;
-    specs := array[row(kind, body, queue, priority, run_at, delay, max_attempts, backoff, retention, tags, traceparent,
-        tracestate, dedup_key, on_duplicate, workflow_run, stage, group_key, concurrency_key, rate_key, rate_cost,
-        null)::drydock.job_spec];
-    perform drydock._check_escapes('The payload', body);
-    perform drydock._check_specs(specs);
-    return (select e.id from drydock._enqueue(specs) e);
+    return (drydock._enqueue_one(row(kind, coalesce(payload::text, '{}')::json, queue, priority, run_at, delay, max_attempts,
+        backoff, retention, tags, traceparent, tracestate, dedup_key, on_duplicate, workflow_run, stage, group_key,
+        concurrency_key, rate_key, rate_cost, null)::drydock.job_spec)).id;
 end $$;
 comment on function drydock.enqueue is
     'Adds one job and returns its id, or its twin''s if dedup_key is taken. payload is JSON, as json, jsonb or text. '
     'Lower priorities run first. on_duplicate is ignore (the default) or replace.';
+
+create or replace function drydock.enqueue_job(job drydock.job_spec, payload json, out id bigint, out outcome text)
+language plpgsql as $$
+declare
+    answer record;
+begin
+    job.payload := coalesce(payload, job.payload);
+    answer := drydock._enqueue_one(job);
+    id := answer.id;
+    outcome := answer.outcome;
+end $$;
+comment on function drydock.enqueue_job is 'enqueue for a client library, which answers with the outcome too.';

@@ -1,51 +1,67 @@
-create or replace function drydock._enqueue_variants(variants drydock.job_spec[], choices integer[], payloads json)
-returns bigint[]
+create or replace function drydock._enqueue_payloads(
+    variants drydock.job_spec[], choices integer[], payloads json[], out ids bigint[], out outcomes text[])
 language plpgsql as $$
 declare
-    settings drydock.settings := (select s from drydock.settings s);
-    kinds text[];
+    settings drydock.settings;
+    filled drydock.job_spec[];
     queues text[];
-    priorities integer[];
-    dues timestamptz[];
-    attempts integer[];
     states text[];
-    traceparents text[];
-    tracestates text[];
-    has_more boolean;
-    specs drydock.job_spec[];
-    ids bigint[];
     largest integer;
 begin
-    perform drydock._check_batch(payloads);
-    select array_agg(v.kind), array_agg(coalesce(v.queue, 'default')), array_agg(coalesce(v.priority, 0)), array_agg(due.at),
-        array_agg(coalesce(v.max_attempts, drydock._default_attempts(settings, coalesce(v.queue, 'default')))),
-        array_agg(drydock._resting_state(due.at, null)),
-        array_agg(v.traceparent), array_agg(case when v.traceparent is not null then v.tracestate end),
-        bool_or(num_nonnulls(v.backoff, v.retention, v.tags, v.group_key, v.concurrency_key, v.rate_key) > 0)
-    into kinds, queues, priorities, dues, attempts, states, traceparents, tracestates, has_more
-    from unnest(variants) v, lateral (select coalesce(v.run_at, statement_timestamp() + coalesce(v.delay, '0'))) due (at);
-    if has_more or exists (select from drydock.limits l where l.scope = 'fairness' and l.key = any(queues)) then
-        specs := array(
-            select drydock._with_payload(variants[coalesce(p.choice, 0) + 1], p.payload)
-            from (select json_array_elements(payloads), unnest(choices)) p (payload, choice));
-        perform drydock._check_specs(specs);
-        return array(select e.id from drydock._enqueue(specs) e);
+    select * into settings from drydock.settings;
+    if not exists (select from unnest(variants) v
+                   where num_nonnulls(v.dedup_key, v.workflow_run, v.group_key, v.concurrency_key, v.rate_key, v.parent) > 0)
+    then
+        select array_agg(v.job), array_agg((v.job).queue), array_agg(drydock._resting_state((v.job).run_at, null))
+        into filled, queues, states from (select drydock._with_defaults(s, settings) from unnest(variants) s) v (job);
     end if;
+    if filled is null or exists (select from drydock.limits l where l.scope = 'fairness' and l.key = any(queues)) then
+        select coalesce(array_agg(drydock._with_payload(variants[coalesce(p.choice, 0) + 1], p.payload)), '{}'),
+            coalesce(max(octet_length(p.payload::text)), 0)
+        into filled, largest from (select unnest(payloads), unnest(choices)) p (payload, choice);
+        perform drydock._check_bound('A payload''s size in bytes', largest, settings.max_payload_bytes, 'max_payload_bytes');
+        select * into ids, outcomes from drydock._enqueue_specs(filled);
+        return;
+    end if;
+    -- These jobs have no others to reckon with, and ON CONFLICT would slow them by a third.
     with inserted as (
         insert into drydock.live_job as j (
-            kind, queue, payload, payload_bytes, priority, run_at, max_attempts, state, traceparent, tracestate)
-        select kinds[v], queues[v], payload, octet_length(payload::text), priorities[v], dues[v], attempts[v], states[v],
-            traceparents[v], tracestates[v]
-        from (select json_array_elements(payloads), unnest(choices)) p (payload, choice), lateral (
-            select coalesce(choice, 0) + 1) chosen (v)
+            kind, queue, payload, payload_bytes, priority, run_at, max_attempts, backoff, retention, tags, traceparent,
+            tracestate, state)
+        select (job).kind, (job).queue, payload, octet_length(payload::text), (job).priority, (job).run_at, (job).max_attempts,
+            (job).backoff, (job).retention, (job).tags, (job).traceparent, (job).tracestate, state
+        from (
+            select p.payload, filled[coalesce(p.choice, 0) + 1], states[coalesce(p.choice, 0) + 1]
+            from (select unnest(payloads), unnest(choices)) p (payload, choice) offset 0
+        ) given (payload, job, state)
         returning j.id, j.payload_bytes
     )
     select coalesce(array_agg(i.id), '{}'), coalesce(max(i.payload_bytes), 0) into ids, largest from inserted i;
     perform drydock._check_bound('A payload''s size in bytes', largest, settings.max_payload_bytes, 'max_payload_bytes');
     perform drydock._wake_queues(queues);
-    return ids;
 end $$;
-comment on function drydock._enqueue_variants is 'Enqueues each payload as its checked variant. Without choices, as the first.';
+comment on function drydock._enqueue_payloads is 'Enqueues each payload as its checked variant. Without choices, as the first.';
+
+create or replace function drydock._enqueue_variants(variants drydock.job_spec[], choices integer[], payloads json)
+returns bigint[]
+language plpgsql as $$
+begin
+    perform drydock._check_batch(payloads);
+    return (select e.ids from drydock._enqueue_payloads(variants, choices, array(select json_array_elements(payloads))) e);
+end $$;
+comment on function drydock._enqueue_variants is '_enqueue_payloads for a JSON array of payloads.';
+
+create or replace function drydock._check_choices(choices integer[], variants integer, payloads integer) returns void
+language plpgsql as $$
+begin
+    if (choices is not null or variants <> 1)
+        and (cardinality(choices) = payloads and 0 <= all(choices) and variants > all(choices)) is not true
+    then
+        perform drydock._refuse('The choices do not fit the payloads and variants.',
+            'Give the index of a variant, from 0, for each payload.');
+    end if;
+end $$;
+comment on function drydock._check_choices is 'Refuses choices that do not name a variant for each payload.';
 
 create or replace function drydock.enqueue_batch(
     kind text, payloads json, queue text default 'default', priority integer default 0, run_at timestamptz default null,
@@ -72,15 +88,35 @@ begin
     then
         perform drydock._refuse('There must be 1 to 100 variants, with no payload, dedup_key, stage or parent.',
             'Use enqueue_many for other jobs.');
-    elsif (choices is not null or cardinality(specs) > 1) and (
-        json_typeof(payloads) = 'array' and cardinality(choices) = json_array_length(payloads)
-        and 0 <= all(choices) and cardinality(specs) > all(choices)) is not true
-    then
-        perform drydock._refuse('The choices do not fit the payloads and variants.',
-            'Give the index of a variant, from 0, for each payload.');
     end if;
+    perform drydock._check_choices(choices, cardinality(specs),
+        case when choices is not null and json_typeof(payloads) = 'array' then json_array_length(payloads) end);
     return drydock._enqueue_variants(specs, choices, payloads);
 end $$;
 comment on function drydock.enqueue_variants is
     'enqueue_batch for jobs of a few shapes. Each variant is a job as for enqueue_many, less its payload, and choices '
     'has the index of one for each payload; it may be null if there is only one. Returns ids in order.';
+
+create or replace function drydock.enqueue_lines(
+    variants json, choices integer[], payloads text, out ids bigint[], out outcomes text[])
+language plpgsql as $$
+declare
+    -- Taking a JSON array apart would parse each payload three times.
+    lines json[] := coalesce(string_to_array(payloads, chr(10))::json[], '{}');
+    specs drydock.job_spec[];
+begin
+    perform drydock._check_bound('The number of jobs', cardinality(lines),
+        (select s.max_enqueue_batch from drydock.settings s), 'max_enqueue_batch');
+    if payloads like '%\\u%' then
+        perform drydock._check_escapes('The batch', to_json(lines));
+    end if;
+    specs := drydock._parse_specs(variants, choices);
+    perform drydock._check_choices(choices, cardinality(specs), cardinality(lines));
+    if choices is not null and exists (select from unnest(specs) s where s.parent is not null) then
+        perform drydock._check_specs(array(select specs[c.choice + 1] from unnest(choices) c (choice)));
+    end if;
+    select * into ids, outcomes from drydock._enqueue_payloads(specs, choices, lines);
+end $$;
+comment on function drydock.enqueue_lines is
+    'enqueue_variants for a client library: any jobs, with one payload on each line and no newline after the last. '
+    'Answers in order. Outcomes are null if no job has a key.';

@@ -1,97 +1,190 @@
-create or replace function drydock._enqueue_deduplicated(spec drydock.job_spec, inout id bigint, out outcome text)
+create or replace function drydock._replace_twins(specs drydock.job_spec[], ids bigint[], places integer[], twins bigint[])
+returns void
 language plpgsql as $$
 declare
+    heirs integer[];
+    revisions integer[];
+    positions bigint[];
+    staged bigint[];
+    deduplicated bigint[];
     twin record;
 begin
+    -- Of several jobs that replace one twin only the last is stored, but each counts as a revision.
+    for twin in
+        select h.*, locked.revision from (
+            select t.id, max(t.place) as place, count(*)::integer as times from unnest(places, twins) t (place, id) group by 1
+        ) h left join lateral (
+            select j.revision from drydock.live_job j
+            where j.id = h.id and (j.workflow_run is not null or j.dedup_key is not null and j.token is null) for update skip locked
+        ) locked on true
     loop
-        select j.id, j.token, j.revision into twin from drydock.live_job j where j.dedup_key = spec.dedup_key;
-        if not found then
-            outcome := 'inserted';
-            exit when drydock._insert_jobs(array[spec], array[id]);
-        elsif spec.on_duplicate is distinct from 'replace' or twin.token is not null then
-            id := twin.id;
-            outcome := case when spec.on_duplicate = 'replace' then 'refused' else 'ignored' end;
-            exit;
+        if twin.revision is null then
+            raise exception using errcode = 'DD002', message = twin.id;
+        end if;
+        heirs := array_append(heirs, twin.place);
+        -- Under its twin's older id it would overtake the jobs of its group that were enqueued since.
+        positions := array_append(positions, ids[twin.place]);
+        if (specs[twin.place]).dedup_key is null then
+            staged := array_append(staged, twin.id);
+            revisions := array_append(revisions, 1);
         else
-            perform from drydock.live_job j where j.id = twin.id and j.revision = twin.revision for update skip locked;
-            if not found then
-                raise exception using errcode = 'DD002', message = twin.id;
-            end if;
-            perform drydock._delete_waiting_jobs(array[twin.id]);
-            -- Under its twin's older id it would overtake the jobs of its group that were enqueued since.
-            perform drydock._insert_jobs(array[spec], array[twin.id], first_revision => twin.revision + 1, place_in_group => id);
-            id := twin.id;
-            outcome := 'replaced';
-            exit;
+            deduplicated := array_append(deduplicated, twin.id);
+            revisions := array_append(revisions, twin.revision + twin.times);
+            ids[twin.place] := twin.id;
         end if;
     end loop;
+    if staged is not null then
+        perform drydock._take_out_of_runs(staged);
+    end if;
+    if deduplicated is not null then
+        perform drydock._delete_waiting_jobs(deduplicated);
+    end if;
+    if not drydock._insert_jobs(specs, ids, null, heirs, revisions, positions) then
+        raise exception using errcode = 'DD002', message = 0;
+    end if;
 end $$;
-comment on function drydock._enqueue_deduplicated is 'Enqueues one job that has a dedup_key. Raises DD002 if its twin is busy.';
+comment on function drydock._replace_twins is
+    'Puts the jobs at these places in the stead of their live twins, and waits for no key, since the twins hold them. '
+    'Raises DD002 if a twin is busy or has changed.';
 
-create or replace function drydock._enqueue_stage(spec drydock.job_spec, inout id bigint, out outcome text)
+create or replace function drydock._take_keys(specs drydock.job_spec[], places integer[], inout ids bigint[], inout outcomes text[])
 language plpgsql as $$
 declare
-    removed integer := 0;
+    drawn bigint[] := ids;
+    job record;
+    holder bigint;
+    fresh integer[];
+    replacing integer[];
+    twins bigint[];
+    stages integer[];
+    finished bigint[];
 begin
+    -- An insert waits for an uncommitted twin. In key order, two batches cannot each wait for the other.
+    for job in
+        select k.*, coalesce(by_key.id, by_stage.id) as twin, by_key.token is not null as is_running from (
+            select g.*, g.place = first_value(g.place) over (partition by g.dedup_key, g.workflow_run, g.stage order by g.place) as is_first
+            from (
+                select p.place, (specs[p.place]).dedup_key collate "C", (specs[p.place]).workflow_run collate "C",
+                    (specs[p.place]).stage collate "C", (specs[p.place]).on_duplicate
+                from unnest(places) p (place)
+            ) g
+        ) k left join lateral (
+            select j.id, j.token from drydock.live_job j where j.dedup_key = k.dedup_key and k.dedup_key is not null offset 0
+        ) by_key on true left join lateral (
+            select j.id from drydock.live_job j
+            where j.workflow_run = k.workflow_run and j.stage = k.stage and k.stage is not null offset 0
+        ) by_stage on true
+        order by k.dedup_key, k.workflow_run, k.stage, k.place
     loop
-        removed := removed + drydock._remove_stages(spec.workflow_run, array[spec.stage], spare => id);
-        exit when drydock._insert_jobs(array[spec], array[id]);
+        if job.is_first then
+            holder := coalesce(job.twin, ids[job.place]);
+        end if;
+        if job.is_first and job.twin is null then
+            fresh := array_append(fresh, job.place);
+        elsif job.stage is not null or job.on_duplicate = 'replace' and not job.is_running then
+            replacing := array_append(replacing, job.place);
+            twins := array_append(twins, holder);
+            outcomes[job.place] := 'replaced';
+        else
+            outcomes[job.place] := case when job.on_duplicate = 'replace' then 'refused' else 'ignored' end;
+        end if;
+        if job.stage is null then
+            ids[job.place] := holder;
+        else
+            stages := array_append(stages, job.place);
+        end if;
     end loop;
-    update drydock.live_job j set waits_for = s.job_id from drydock.stopping_stage s
-    where j.id = _enqueue_stage.id and s.workflow_run = spec.workflow_run and s.stage = spec.stage;
-    -- A twin may have been enqueued, run and finished in between.
-    removed := removed + drydock._remove_stages(spec.workflow_run, array[spec.stage], spare => id);
-    outcome := case when removed > 0 then 'replaced' else 'inserted' end;
+    if fresh is not null and not drydock._insert_jobs(specs, drawn, places => fresh) then
+        ids := null;
+        return;
+    end if;
+    if replacing is not null then
+        perform drydock._replace_twins(specs, drawn, replacing, twins);
+    end if;
+    if stages is not null then
+        -- Only now that the stages are held: until then a twin could be enqueued, run and finish.
+        for job in
+            select p.place, array(
+                select f.id from drydock.finished_job f
+                where f.workflow_run = (specs[p.place]).workflow_run and f.stage = (specs[p.place]).stage) as finished, (
+                select s.job_id from drydock.stopping_stage s
+                where s.workflow_run = (specs[p.place]).workflow_run and s.stage = (specs[p.place]).stage) as stopping
+            from unnest(stages) p (place)
+        loop
+            if job.finished <> '{}' then
+                finished := finished || job.finished;
+                outcomes[job.place] := 'replaced';
+            end if;
+            if job.stopping is not null then
+                update drydock.live_job j set waits_for = job.stopping where j.id = ids[job.place];
+            end if;
+        end loop;
+        if finished is not null then
+            perform drydock._try_lock_jobs(finished);
+            perform drydock._delete_jobs(array(
+                select f.id from drydock.finished_job f where f.id = any(finished) and f.workflow_run is not null));
+        end if;
+    end if;
 end $$;
-comment on function drydock._enqueue_stage is
-    'Enqueues one workflow stage in place of any earlier job of that stage, to run once that has stopped. Raises DD002 '
-    'if that job is busy.';
+comment on function drydock._take_keys is
+    'Enqueues the jobs at these places, which have a dedup_key or a stage. It takes every free key before it locks any twin. '
+    'Null ids mean that a twin came in between. Raises DD002 if a twin is busy.';
 
-create or replace function drydock._enqueue_in_key_order(specs drydock.job_spec[], inout ids bigint[], out outcomes text[])
+create or replace function drydock._take_keys_singly(
+    specs drydock.job_spec[], places integer[], inout ids bigint[], inout outcomes text[])
 language plpgsql as $$
 declare
-    keyed record;
+    place integer;
     answer record;
 begin
-    outcomes := array_fill(null::text, array[cardinality(specs)]);
-    -- An insert waits for an uncommitted twin. In key order, two batches cannot each wait for the other.
-    for keyed in
-        select place, spec from (select generate_series(1, cardinality(specs)), unnest(specs)) given (place, spec)
-        where (spec).dedup_key is not null or (spec).workflow_run is not null
-        order by (spec).dedup_key collate "C", (spec).workflow_run collate "C", (spec).stage collate "C", place
+    for place in
+        select p.place from unnest(places) p (place) order by (specs[p.place]).dedup_key collate "C",
+            (specs[p.place]).workflow_run collate "C", (specs[p.place]).stage collate "C", p.place
     loop
-        if (keyed.spec).dedup_key is null then
-            answer := drydock._enqueue_stage(keyed.spec, ids[keyed.place]);
-        else
-            answer := drydock._enqueue_deduplicated(keyed.spec, ids[keyed.place]);
-        end if;
-        ids[keyed.place] := answer.id;
-        outcomes[keyed.place] := answer.outcome;
+        loop
+            answer := drydock._take_keys(array[specs[place]], '{1}', array[ids[place]], '{inserted}');
+            exit when answer.ids is not null;
+        end loop;
+        ids[place] := answer.ids[1];
+        outcomes[place] := answer.outcomes[1];
     end loop;
 end $$;
-comment on function drydock._enqueue_in_key_order is 'Enqueues the jobs of a batch that have a key. The others'' outcomes are null.';
+comment on function drydock._take_keys_singly is '_take_keys for one job at a time, in key order, which gets through any crowd.';
 
-create or replace function drydock._enqueue_keyed(specs drydock.job_spec[], inout ids bigint[], out outcomes text[])
+create or replace function drydock._enqueue_keyed(
+    specs drydock.job_spec[], places integer[], replaces boolean, inout ids bigint[], out outcomes text[])
 language plpgsql as $$
+declare
+    answer record;
 begin
-    if cardinality(specs) > 1 and exists (
-        select from unnest(specs) with ordinality s
-        where coalesce(s.dedup_key, s.workflow_run) is not null
-            and (s.parent is not null or s.ordinality - 1 in (select c.parent from unnest(specs) c)))
-    then
-        perform drydock._refuse('A job in a tree cannot have a dedup_key or a workflow stage.',
-            'Remove the key, or enqueue the job by itself.');
+    outcomes := array_fill('inserted'::text, array[cardinality(specs)]);
+    if cardinality(places) > 1 then
+        begin
+            answer := drydock._take_keys(specs, places, ids, outcomes);
+            if answer.ids is null then
+                raise sqlstate 'DD002';
+            end if;
+            ids := answer.ids;
+            outcomes := answer.outcomes;
+            return;
+        exception when sqlstate 'DD002' then
+            -- The keys are given up, since one that was missed could not be waited for in order.
+        end;
     end if;
     -- Ignoring a duplicate locks no job, so it needs no subtransaction, many of which would slow the whole server.
-    if not exists (select from unnest(specs) s where s.on_duplicate = 'replace' or s.workflow_run is not null) then
-        select * into ids, outcomes from drydock._enqueue_in_key_order(specs, ids);
+    if replaces is not true then
+        select * into ids, outcomes from drydock._take_keys_singly(specs, places, ids, outcomes);
+        return;
     end if;
-    while outcomes is null loop
+    loop
         begin
-            select * into ids, outcomes from drydock._enqueue_in_key_order(specs, ids);
+            select * into ids, outcomes from drydock._take_keys_singly(specs, places, ids, outcomes);
+            return;
         exception when sqlstate 'DD002' then
             perform drydock._await_job(sqlerrm::bigint);
         end;
     end loop;
 end $$;
-comment on function drydock._enqueue_keyed is 'Enqueues a batch''s keyed jobs, starting again whenever a twin is busy.';
+comment on function drydock._enqueue_keyed is
+    'Enqueues a batch''s keyed jobs: all at once if nobody comes in between, and else singly, starting again whenever a '
+    'twin is busy.';

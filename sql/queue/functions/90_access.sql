@@ -21,7 +21,7 @@ end $$;
 create or replace function drydock.grant_access(role name, access text) returns void
 language plpgsql as $$
 declare
-    allowed text[] := array['enqueue', 'enqueue_many', 'enqueue_batch', 'enqueue_variants',
+    allowed text[] := array['enqueue', 'enqueue_many', 'enqueue_batch', 'enqueue_variants', 'enqueue_job', 'enqueue_lines',
         'create_shard', 'schedule_in_shard'];
     signature regprocedure;
 begin

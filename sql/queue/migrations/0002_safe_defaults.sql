@@ -32,6 +32,8 @@ alter table drydock.maintenance add column resume_after text collate "C";
 comment on column drydock.maintenance.resume_after is 'The last key that a sweep has looked at, while it is part of the way through.';
 drop function if exists drydock._tidy(integer);
 drop function if exists drydock.due_schedules();
+drop function if exists drydock._check_specs, drydock._parse_specs, drydock._insert_jobs, drydock._enqueue_keyed,
+    drydock._enqueue_in_key_order, drydock._enqueue_deduplicated, drydock._enqueue_stage, drydock._remove_stages;
 drop function if exists drydock.list_jobs(text, text, text[], text[], text, text, bigint, bigint[], bigint, integer);
 
 -- Here and not in a table of its own, since every enqueue reads this row anyway.

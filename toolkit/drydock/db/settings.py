@@ -96,16 +96,18 @@ class Pins:
     """The user's own value of each setting that differs from ours."""
     per_transaction: dict[str, str] = field(default_factory=dict)
     """Our values for those, where a pooler would hand a session's settings on to its other clients."""
+    is_own_session: bool = False
+    """No pooler is in between."""
 
     @classmethod
     def read(cls, rows: Iterable[tuple[Any, ...]]) -> "Pins":
-        configured, per_transaction = {}, {}
+        configured, per_transaction, is_own_session = {}, {}, False
         for name, found, wanted, is_own_session, _ in rows:
             if _ALIKE.get(found, found) != wanted:
                 configured[name] = found
                 if not is_own_session and name != "idle_session_timeout":
                     per_transaction[name] = wanted
-        return cls(configured, per_transaction)
+        return cls(configured, per_transaction, is_own_session)
 
     @property
     def statements(self) -> list[str]:

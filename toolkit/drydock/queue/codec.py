@@ -4,6 +4,7 @@ A value comes back equal to what went in, or is refused here, before it can abor
 """
 
 import dataclasses
+import gc
 import math
 import re
 import traceback
@@ -20,6 +21,8 @@ MAX_ERROR_CHARACTERS = 8000
 
 # Python refuses to read a longer number.
 _LARGE_INT = 10**4000
+# One byte is found many times faster than several.
+_BACKSLASH = ord("\\")
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 _PLAIN_VALUES = "Use dicts, lists, strings, numbers, booleans and None, or a dataclass or msgspec.Struct."
 
@@ -33,9 +36,9 @@ def encode(value: object, name: str = "payload") -> bytes:
         encoded = _encode(value)
         # One round trip in C proves the common case; only a doubtful value is walked in Python.
         plain = len(encoded) > MAX_BYTES or (
-            b"\\u0000" not in encoded
-            and (len(encoded) <= 2 * MAX_DEPTH or encoded.count(b"[") + encoded.count(b"{") <= MAX_DEPTH)
-            and _decode(encoded) == value
+            (_BACKSLASH not in encoded or b"\\u0000" not in encoded)
+            and (copy := _decode(encoded)) == value
+            and (len(encoded) <= 2 * MAX_DEPTH or _is_shallow(copy))
         )
     except (TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError):
         plain = False
@@ -47,6 +50,15 @@ def encode(value: object, name: str = "payload") -> bytes:
             "Store the data elsewhere and pass a reference to it.",
         )
     return encoded
+
+
+def _is_shallow(decoded: object) -> bool:
+    """The collector lists what a whole level of dicts and lists holds in one call."""
+    level = [decoded]
+    for _ in range(MAX_DEPTH):
+        if not (level := gc.get_referents(*level)):
+            return True
+    return False
 
 
 def check_text(text: str, name: str) -> str:

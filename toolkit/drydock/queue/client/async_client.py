@@ -14,7 +14,6 @@ from drydock.db.drivers.for_psycopg import AsyncPsycopg
 from drydock.queue.client import exchange
 from drydock.queue.client.base import BaseClient, LentConnection
 from drydock.queue.client.call import Call, Rows, Statement, T, async_lock_of
-from drydock.queue.wire import send_as_text
 
 
 class AsyncClient(BaseClient[AsyncConnection]):
@@ -81,9 +80,10 @@ class AsyncClient(BaseClient[AsyncConnection]):
         try:
             conn = self._pool.take() or await self._connect()
             with self._pool.lent(conn):
+                if statement.answer == "enqueued" and not conn.pins.per_transaction:
+                    rows: Rows = await conn.wait(exchange.enqueue_without_cursor(conn, statement))
+                    return rows
                 statement = statement.spelled_for(driver := AsyncPsycopg(conn))
-                if statement.answer == "id" and not conn.pins.per_transaction:
-                    return exchange.read_id(await conn.wait(send_as_text(conn, statement.text, statement.params)))
                 return await driver.fetch(statement.text, statement.params, opening=conn.pins.statements)
         finally:
             turns.release()

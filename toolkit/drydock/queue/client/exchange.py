@@ -1,12 +1,16 @@
 """The statements that one call sends, as generators that do no I/O, so that both clients share them."""
 
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import suppress
+from weakref import WeakSet
 
 import psycopg
-from psycopg import errors
+from psycopg import errors, generators
+from psycopg.abc import PQGen
+from psycopg.pq import DiagnosticField, ExecStatus
 from psycopg.pq.abc import PGresult
 
+from drydock.db.connect import AsyncConnection, Connection
 from drydock.db.drivers.base import Driver
 from drydock.db.errors import (
     DrydockError,
@@ -17,13 +21,15 @@ from drydock.db.errors import (
 )
 from drydock.db.schema import QUEUE, Installed
 from drydock.queue.client.call import Call, Rows, Statement, T
-from drydock.queue.wire import first_row
+from drydock.queue.wire import first_row, send_as_text
 
 Exchange = Generator[Statement, Rows, Rows]
 """Yields statements, and is sent their rows or thrown their errors."""
 
 _MOST_REMEMBERED = 10_000
 _VERSION = Statement("select version, oldest_client from drydock.schema_version")
+_PREPARED = b"drydock_enqueue"
+_prepared: WeakSet[Connection | AsyncConnection] = WeakSet()
 
 
 def check_schema(driver: Driver) -> Exchange:
@@ -90,8 +96,29 @@ def _between(begin: str, statement: Statement, end: str, *on_error: str) -> Exch
     return rows
 
 
-def read_id(results: list[PGresult]) -> Rows:
-    return [{"id": int(first_row(results)[0])}]
+def enqueue_without_cursor(conn: Connection | AsyncConnection, statement: Statement) -> PQGen[Rows]:
+    """For `conn.wait`. On a session of our own the statement is prepared, which saves a fifth of the call."""
+    send = _send_prepared if conn.pins.is_own_session else send_as_text
+    id, outcome = first_row((yield from send(conn, statement.text, statement.params)))
+    return [{"id": int(id), "outcome": outcome}]
+
+
+def _send_prepared(conn: Connection | AsyncConnection, text: str, params: Sequence[object]) -> PQGen[list[PGresult]]:
+    pgconn = conn.pgconn
+    results: list[PGresult]
+    if conn not in _prepared:
+        pgconn.send_prepare(_PREPARED, text.encode())
+        results = yield from generators.execute(pgconn)
+        if results[0].status != ExecStatus.COMMAND_OK:
+            return results
+        _prepared.add(conn)
+    pgconn.send_query_prepared(_PREPARED, [str(param).encode() for param in params])
+    results = yield from generators.execute(pgconn)
+    if results[0].error_field(DiagnosticField.SQLSTATE) == b"26000":
+        # Someone who was lent the connection has deallocated it, so nothing has run.
+        _prepared.remove(conn)
+        return (yield from send_as_text(conn, text, params))
+    return results
 
 
 def typed(error: psycopg.Error) -> DrydockError:

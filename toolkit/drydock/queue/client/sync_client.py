@@ -15,7 +15,6 @@ from drydock.db.settings import FOR_CLIENTS
 from drydock.queue.client import exchange
 from drydock.queue.client.base import BaseClient, LentConnection
 from drydock.queue.client.call import Call, Rows, Statement, T, lock_of
-from drydock.queue.wire import send_as_text
 
 
 class Client(BaseClient[Connection]):
@@ -78,9 +77,10 @@ class Client(BaseClient[Connection]):
         try:
             conn = self._pool.take() or self._connect()
             with self._pool.lent(conn):
+                if statement.answer == "enqueued" and not conn.pins.per_transaction:
+                    rows: Rows = conn.wait(exchange.enqueue_without_cursor(conn, statement))
+                    return rows
                 statement = statement.spelled_for(driver := Psycopg(conn))
-                if statement.answer == "id" and not conn.pins.per_transaction:
-                    return exchange.read_id(conn.wait(send_as_text(conn, statement.text, statement.params)))
                 return driver.fetch(statement.text, statement.params, opening=conn.pins.statements)
         finally:
             turns.release()

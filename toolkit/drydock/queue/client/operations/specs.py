@@ -1,7 +1,8 @@
 """Jobs as callers describe them, checked and turned into what SQL reads."""
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Any, Literal, NotRequired, Required, TypedDict
 
@@ -54,7 +55,7 @@ _Name = Annotated[str, msgspec.Meta(min_length=1, max_length=128)]
 _Key = Annotated[str, msgspec.Meta(min_length=1, max_length=255)]
 
 
-class Spec(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
+class Spec(msgspec.Struct, gc=False, omit_defaults=True, forbid_unknown_fields=True):
     """One job of `drydock.enqueue_many`. Rules that span several fields are left to SQL."""
 
     kind: _Name
@@ -80,54 +81,90 @@ class Spec(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
     children: Any = None
 
 
-class _Child(Spec):
-    parent: int | None = None
+class Batch(msgspec.Struct):
+    """Checked jobs, each followed by its descendants."""
+
+    shapes: list[bytes]
+    """The JSON of each job, less its payload."""
+    payloads: list[bytes]
+    parents: dict[int, int]
+    """For the place of each child, that of its parent."""
 
 
-def read_spec(job: Mapping[str, object], path: str = "") -> Spec:
-    """`path`, such as `jobs[3].`, starts the name of whatever is refused."""
-    try:
-        spec = msgspec.convert(job, Spec)
-    except (msgspec.ValidationError, UnicodeError) as error:
-        raise _refusal(job, path, error) from None
-    for name in job:
-        given = getattr(spec, name)
-        if name == "payload":
-            spec.payload = msgspec.Raw(codec.encode(given, f"{path}payload"))
-        elif given is None:
-            continue
-        elif name in ("delay", "backoff", "retention"):
-            setattr(spec, name, f"{to_seconds(given, path + name):f} seconds")
-        elif isinstance(given, str):
-            codec.check_text(given, path + name)
-    for tag in spec.tags or ():
-        codec.check_text(tag, f"{path}tags")
-    if spec.run_at:
-        aware(spec.run_at, f"{path}run_at")
-    return spec
+_encode = msgspec.json.Encoder().encode
+_SPECS = list[Spec]
 
 
-def read_forest(jobs: Iterable[Mapping[str, object]], path: str | None) -> list[Spec]:
-    """Each job followed by its descendants, which name their parent by its place. Without `path` there is one root."""
-    specs: list[Spec] = []
-    trace = current_trace()
+def read_jobs(jobs: list[Any], name: str | None, *, traced: bool = True) -> Batch:
+    """`name` starts the path of whatever is refused. Without one there is a single root."""
+    trace = current_trace() if traced else {}
+    with suppress(InvalidInputError):
+        batch, has_children = _read(jobs, "", trace)
+        if not has_children:
+            return batch
+    # Only one at a time can a job be given its parent, or be named in a refusal.
+    batch = Batch([], [], {})
 
-    def add(job: Mapping[str, object], at: str, parent: int | None, depth: int) -> None:
-        spec = read_spec(job, at)
-        children, spec.children, place = spec.children, None, len(specs)
-        if trace and spec.traceparent is None:
-            spec.traceparent, spec.tracestate = trace["traceparent"], trace.get("tracestate")
-        specs.append(spec if parent is None else _Child(**msgspec.structs.asdict(spec), parent=parent))
-        if children is None:
+    def add(job: Any, at: str, parent: int | None, depth: int) -> None:
+        place = len(batch.shapes)
+        one, has_children = _read([job], at, trace)
+        batch.shapes += one.shapes
+        batch.payloads += one.payloads
+        if parent is not None:
+            batch.parents[place] = parent
+            batch.shapes[place] = b'%b,"parent":%d}' % (one.shapes[0][:-1], parent)
+        if not has_children:
             return
         if depth == _DEEPEST_TREE:
             raise InvalidLimitError(f"The tree of jobs is more than {_DEEPEST_TREE} deep, or contains itself.")
-        for index, child in enumerate(as_list(children, f"{at}children")):
+        for index, child in enumerate(as_list(job["children"], f"{at}children")):
             add(child, f"{at}children[{index}].", place, depth + 1)
 
     for index, job in enumerate(jobs):
-        add(job, f"{path}[{index}]." if path else "", None, 1)
-    return specs
+        add(job, f"{name}[{index}]." if name else "", None, 1)
+    return batch
+
+
+def _read(jobs: list[Any], path: str, trace: Mapping[str, str]) -> tuple[Batch, bool]:
+    """Leaves out children, and says whether there were any. A refusal's words are right only for a single job."""
+    try:
+        specs = msgspec.convert(jobs, _SPECS)
+        payloads, has_children, payload_path = [], False, f"{path}payload"
+        for spec in specs:
+            payloads.append(codec.encode(spec.payload, payload_path))
+            spec.payload = msgspec.UNSET
+            if spec.delay is not None:
+                spec.delay = _interval(spec.delay, f"{path}delay")
+            if spec.backoff is not None:
+                spec.backoff = _interval(spec.backoff, f"{path}backoff")
+            if spec.retention is not None:
+                spec.retention = _interval(spec.retention, f"{path}retention")
+            if spec.run_at is not None:
+                aware(spec.run_at, f"{path}run_at")
+            if spec.children is not None:
+                spec.children, has_children = None, True
+            if trace and spec.traceparent is None:
+                spec.traceparent, spec.tracestate = trace["traceparent"], trace.get("tracestate")
+        shapes = list(map(_encode, specs))
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise _refusal(jobs[0], path, error) from None
+    if b"".join(shapes).find(b"\\u0000") >= 0:
+        for job in jobs:
+            _check_texts(job, path)
+    return Batch(shapes, payloads, {}), has_children
+
+
+def _interval(duration: Duration, name: str) -> str:
+    return f"{to_seconds(duration, name):f} seconds"
+
+
+def _check_texts(job: Mapping[str, object], path: str) -> None:
+    for name, given in job.items():
+        for text in (
+            given if name == "tags" and isinstance(given, Collection) and not isinstance(given, str) else [given]
+        ):
+            if isinstance(text, str) and name != "payload":
+                codec.check_text(text, path + name)
 
 
 def lone_job(job: Mapping[str, object], *, traced: bool) -> str:
@@ -136,8 +173,10 @@ def lone_job(job: Mapping[str, object], *, traced: bool) -> str:
         raise InvalidInputError(
             "The job of a shard or a schedule cannot have children.", "Let its handler enqueue them."
         )
-    job = {**job, "children": None}
-    return msgspec.json.encode(read_forest([job], None)[0] if traced else read_spec(job)).decode()
+    batch = read_jobs([{**job, "children": None}], None, traced=traced)
+    spec = msgspec.json.decode(batch.shapes[0], type=Spec)
+    spec.payload = msgspec.Raw(batch.payloads[0])
+    return _encode(spec).decode()
 
 
 def as_list(jobs: object, name: str) -> list[Any]:
@@ -162,13 +201,12 @@ def _refusal(job: object, path: str, error: Exception) -> InvalidInputError:
     subject = path.rstrip(".") or "The job"
     if not isinstance(job, Mapping):
         return InvalidInputError(f"{subject} is of type {type(job).__name__}.", 'Pass a dict like {"kind": "mail"}.')
-    for name, given in job.items():
+    for name in job:
         if name not in Spec.__struct_fields__:
             remedy = suggest(str(name), Spec.__struct_fields__, "option")
             return InvalidInputError(f"{subject} has the unknown option {name!r}.", remedy)
-        if isinstance(given, str) and name != "payload":
-            codec.check_text(given, path + name)
-    problem, _, field = str(error).partition(" - at `$.")
+    _check_texts(job, path)
+    problem, _, field = str(error).removesuffix(" - at `$[0]`").partition(" - at `$[0].")
     return InvalidInputError(
         f"{path + field.rstrip('`') if field else subject} is refused: {problem[:1].lower()}{problem[1:]}.",
         "Correct it and try again; nothing was added.",
