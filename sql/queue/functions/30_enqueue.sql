@@ -133,7 +133,7 @@ begin
                 'Remove the key, or enqueue the job by itself.')
             from unnest(keyed) k (place) where (specs[k.place]).parent is not null or k.place in (select unnest(parents));
         end if;
-        select * into ids, outcomes from drydock._enqueue_keyed(specs, keyed, replaces, ids);
+        select * into ids, outcomes from drydock._enqueue_keyed(specs, cardinality(keyed), replaces, ids);
     end if;
     if unkeyed is not null then
         perform drydock._insert_jobs(specs, ids, places => unkeyed);

@@ -15,7 +15,7 @@ begin
             select t.id, max(t.place) as place, count(*)::integer as times from unnest(places, twins) t (place, id) group by 1
         ) h left join lateral (
             select j.revision from drydock.live_job j
-            where j.id = h.id and (j.workflow_run is not null or j.dedup_key is not null and j.token is null) for update skip locked
+            where j.id = h.id and (j.stage is not null or j.dedup_key is not null and j.token is null) for update skip locked
         ) locked on true
     loop
         if twin.revision is null then
@@ -47,7 +47,7 @@ comment on function drydock._replace_twins is
     'Puts the jobs at these places in the stead of their live twins, and waits for no key, since the twins hold them. '
     'Raises DD002 if a twin is busy or has changed.';
 
-create or replace function drydock._take_keys(specs drydock.job_spec[], places integer[], inout ids bigint[], inout outcomes text[])
+create or replace function drydock._take_keys(specs drydock.job_spec[], inout ids bigint[], inout outcomes text[])
 language plpgsql as $$
 declare
     drawn bigint[] := ids;
@@ -56,17 +56,17 @@ declare
     fresh integer[];
     replacing integer[];
     twins bigint[];
-    stages integer[];
+    has_stages boolean;
     finished bigint[];
 begin
     -- An insert waits for an uncommitted twin. In key order, two batches cannot each wait for the other.
     for job in
         select k.*, coalesce(by_key.id, by_stage.id) as twin, by_key.token is not null as is_running from (
-            select g.*, g.place = first_value(g.place) over (partition by g.dedup_key, g.workflow_run, g.stage order by g.place) as is_first
+            select g.*, lag(g.place) over (partition by g.dedup_key, g.workflow_run, g.stage order by g.place) is null as is_first
             from (
-                select p.place, (specs[p.place]).dedup_key collate "C", (specs[p.place]).workflow_run collate "C",
-                    (specs[p.place]).stage collate "C", (specs[p.place]).on_duplicate
-                from unnest(places) p (place)
+                select s.ordinality::integer as place, s.dedup_key collate "C", s.workflow_run collate "C", s.stage collate "C",
+                    s.on_duplicate
+                from unnest(specs) with ordinality s where coalesce(s.dedup_key, s.stage) is not null
             ) g
         ) k left join lateral (
             select j.id, j.token from drydock.live_job j where j.dedup_key = k.dedup_key and k.dedup_key is not null offset 0
@@ -91,7 +91,7 @@ begin
         if job.stage is null then
             ids[job.place] := holder;
         else
-            stages := array_append(stages, job.place);
+            has_stages := true;
         end if;
     end loop;
     if fresh is not null and not drydock._insert_jobs(specs, drawn, places => fresh) then
@@ -101,15 +101,15 @@ begin
     if replacing is not null then
         perform drydock._replace_twins(specs, drawn, replacing, twins);
     end if;
-    if stages is not null then
+    if has_stages then
         -- Only now that the stages are held: until then a twin could be enqueued, run and finish.
         for job in
-            select p.place, array(
-                select f.id from drydock.finished_job f
-                where f.workflow_run = (specs[p.place]).workflow_run and f.stage = (specs[p.place]).stage) as finished, (
-                select s.job_id from drydock.stopping_stage s
-                where s.workflow_run = (specs[p.place]).workflow_run and s.stage = (specs[p.place]).stage) as stopping
-            from unnest(stages) p (place)
+            select * from (
+                select s.ordinality::integer as place,
+                    array(select f.id from drydock.finished_job f where f.workflow_run = s.workflow_run and f.stage = s.stage) as finished,
+                    (select t.job_id from drydock.stopping_stage t where t.workflow_run = s.workflow_run and t.stage = s.stage) as stopping
+                from unnest(specs) with ordinality s where s.stage is not null offset 0
+            ) past where past.finished <> '{}' or past.stopping is not null
         loop
             if job.finished <> '{}' then
                 finished := finished || job.finished;
@@ -122,27 +122,26 @@ begin
         if finished is not null then
             perform drydock._try_lock_jobs(finished);
             perform drydock._delete_jobs(array(
-                select f.id from drydock.finished_job f where f.id = any(finished) and f.workflow_run is not null));
+                select f.id from drydock.finished_job f where f.id = any(finished) and f.stage is not null));
         end if;
     end if;
 end $$;
 comment on function drydock._take_keys is
-    'Enqueues the jobs at these places, which have a dedup_key or a stage. It takes every free key before it locks any twin. '
+    'Enqueues those of the jobs that have a dedup_key or a stage. It takes every free key before it locks any twin. '
     'Null ids mean that a twin came in between. Raises DD002 if a twin is busy.';
 
-create or replace function drydock._take_keys_singly(
-    specs drydock.job_spec[], places integer[], inout ids bigint[], inout outcomes text[])
+create or replace function drydock._take_keys_singly(specs drydock.job_spec[], inout ids bigint[], inout outcomes text[])
 language plpgsql as $$
 declare
     place integer;
     answer record;
 begin
     for place in
-        select p.place from unnest(places) p (place) order by (specs[p.place]).dedup_key collate "C",
-            (specs[p.place]).workflow_run collate "C", (specs[p.place]).stage collate "C", p.place
+        select s.ordinality from unnest(specs) with ordinality s where coalesce(s.dedup_key, s.stage) is not null
+        order by s.dedup_key collate "C", s.workflow_run collate "C", s.stage collate "C", s.ordinality
     loop
         loop
-            answer := drydock._take_keys(array[specs[place]], '{1}', array[ids[place]], '{inserted}');
+            answer := drydock._take_keys(array[specs[place]], array[ids[place]], '{inserted}');
             exit when answer.ids is not null;
         end loop;
         ids[place] := answer.ids[1];
@@ -152,15 +151,15 @@ end $$;
 comment on function drydock._take_keys_singly is '_take_keys for one job at a time, in key order, which gets through any crowd.';
 
 create or replace function drydock._enqueue_keyed(
-    specs drydock.job_spec[], places integer[], replaces boolean, inout ids bigint[], out outcomes text[])
+    specs drydock.job_spec[], keys integer, replaces boolean, inout ids bigint[], out outcomes text[])
 language plpgsql as $$
 declare
     answer record;
 begin
     outcomes := array_fill('inserted'::text, array[cardinality(specs)]);
-    if cardinality(places) > 1 then
+    if keys > 1 then
         begin
-            answer := drydock._take_keys(specs, places, ids, outcomes);
+            answer := drydock._take_keys(specs, ids, outcomes);
             if answer.ids is null then
                 raise sqlstate 'DD002';
             end if;
@@ -173,12 +172,12 @@ begin
     end if;
     -- Ignoring a duplicate locks no job, so it needs no subtransaction, many of which would slow the whole server.
     if replaces is not true then
-        select * into ids, outcomes from drydock._take_keys_singly(specs, places, ids, outcomes);
+        select * into ids, outcomes from drydock._take_keys_singly(specs, ids, outcomes);
         return;
     end if;
     loop
         begin
-            select * into ids, outcomes from drydock._take_keys_singly(specs, places, ids, outcomes);
+            select * into ids, outcomes from drydock._take_keys_singly(specs, ids, outcomes);
             return;
         exception when sqlstate 'DD002' then
             perform drydock._await_job(sqlerrm::bigint);

@@ -5,12 +5,13 @@ declare
     running bigint[];
     stopped integer := 0;
 begin
+    -- These ask about the stage, since asking about the run could make the planner read the whole index of runs.
     -- A running job leaves the run at once, but keeps its stage, its group and its slots until its handler has stopped.
     for run, running in
         with stopping as (
             insert into drydock.stopping_stage as s (workflow_run, stage, job_id)
             select j.workflow_run, j.stage, j.id from drydock.live_job j
-            where j.id = any(ids) and j.workflow_run is not null and j.token is not null
+            where j.id = any(ids) and j.stage is not null and j.token is not null
             on conflict (workflow_run, stage) do update set job_id = excluded.job_id returning s.workflow_run, s.job_id
         )
         select s.workflow_run, array_agg(s.job_id) from stopping s group by 1
@@ -20,7 +21,7 @@ begin
         stopped := stopped + cardinality(running);
     end loop;
     return stopped + drydock._delete_waiting_jobs(array(
-        select j.id from drydock.live_job j where j.id = any(ids) and j.workflow_run is not null));
+        select j.id from drydock.live_job j where j.id = any(ids) and j.stage is not null));
 end $$;
 comment on function drydock._take_out_of_runs is 'Takes locked, live jobs out of their workflow runs, and returns how many.';
 
