@@ -78,7 +78,7 @@ def test_size_depth_and_cycles_are_bounded():
     for _ in range(codec.MAX_DEPTH - 1):
         deep = [deep]
     assert codec.encode(deep).count(b"[") == codec.MAX_DEPTH
-    for value in ([deep], cycle, "x" * codec.MAX_BYTES):
+    for value in ([deep], {"]" * 200: deep}, cycle, "x" * codec.MAX_BYTES):
         with pytest.raises(InvalidLimitError):
             codec.encode(value)
 

@@ -89,6 +89,8 @@ def test_a_bad_job_refuses_its_whole_batch_and_says_why(q):
         ({"traceparent": f"ff-{'1' * 32}-{'1' * 16}-01"}, "W3C"),
         ({"traceparent": f"00-{'1' * 32}-{'1' * 16}-01-more"}, "W3C"),
         ({"traceparent": f"00-{'A' * 32}-{'1' * 16}-01"}, "W3C"),
+        ({"traceparent": f"01-{'1' * 32}-{'1' * 16}-01-{'x' * 201}"}, "W3C"),
+        ({"traceparent": f"01-{'1' * 32}-{'1' * 16}-01x"}, "W3C"),
         ({"parent": 1}, "earlier job"),
         ({"parent": 0, "dedup_key": "a"}, "tree"),
     ]:

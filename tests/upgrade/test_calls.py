@@ -37,6 +37,8 @@ CALLS = [
     "enqueue('other', '{}', dedup_key => 'key')",
     "enqueue('other', '{}', workflow_run => 'run', stage => 'one')",
     "enqueue_batch('other', '[1, 2]')",
+    """enqueue_variants('[{"kind": "other", "tags": ["a"]}]', null, '[1, 2]')""",
+    "delete_workflow_stages('run')",
     """enqueue_many('[{"kind": "other", "group_key": "g"}, {"kind": "other", "parent": 0}]')""",
     "cancel_jobs(array[%(job)s]::bigint[])",
     "retry_dead_jobs()",

@@ -39,12 +39,19 @@ begin
 end $$;
 comment on function drydock._check_batch is 'Refuses what is not an array of an allowed length.';
 
-create or replace function drydock._problem(s drydock.job_spec) returns text
+create or replace function drydock._basic_problem(s drydock.job_spec) returns text
 language sql stable as $$
     select case
         when s.kind is null or length(s.kind) not between 1 and 128 then 'kind needs 1 to 128 characters'
         when length(s.queue) not between 1 and 128 then 'queue needs 1 to 128 characters'
         when s.max_attempts < 1 then 'max_attempts must be 1 or more'
+    end
+$$;
+comment on function drydock._basic_problem is 'What is wrong with the options that every job has, if anything.';
+
+create or replace function drydock._option_problem(s drydock.job_spec) returns text
+language sql stable as $$
+    select case
         when not drydock._is_storable(s.run_at) then 'run_at must lie in the years 2 to 9998'
         when s.run_at is not null and s.delay is not null then 'run_at and delay exclude each other'
         when least(s.delay, s.backoff, s.retention) < '0' or greatest(s.delay, s.backoff, s.retention) > '1000 years'
@@ -71,7 +78,7 @@ language sql stable as $$
         when length(s.tracestate) > 2048 then 'tracestate is longer than 2,048 characters'
     end
 $$;
-comment on function drydock._problem is 'What is wrong with a job''s options, if anything.';
+comment on function drydock._option_problem is 'What is wrong with a job''s other options, if anything.';
 
 create or replace function drydock._check_specs(specs drydock.job_spec[], choices integer[] default null) returns void
 language plpgsql as $$
@@ -80,7 +87,7 @@ declare
     bad record;
 begin
     select * into bad from (
-        select row_number() over () - 1, octet_length(s.payload::text), coalesce(drydock._problem(s), case
+        select row_number() over () - 1, octet_length(s.payload::text), coalesce(drydock._basic_problem(s), drydock._option_problem(s), case
             when choices is null and s.parent not between 0 and row_number() over () - 2
                 then 'parent must be the index of an earlier job of this batch'
         end) from unnest(specs) s

@@ -151,36 +151,49 @@ begin
 end $$;
 comment on function drydock._enqueue is '_enqueue_specs, with a row for each job.';
 
-create or replace function drydock._enqueue_one(spec drydock.job_spec, out id bigint, out outcome text)
+create or replace function drydock.enqueue_job(spec drydock.job_spec, payload json, out id bigint, out outcome text)
 language plpgsql as $$
 declare
     settings drydock.settings;
-    job drydock.job_spec;
-    bytes integer := coalesce(octet_length(spec.payload::text), 2);
-    is_simple boolean := num_nonnulls(spec.workflow_run, spec.group_key) = 0;
+    has_twin boolean;
     notified text;
 begin
+    -- Each expression and statement is set up afresh in every transaction, and for one job that is most of the cost. So a
+    -- job meets only the ones that it needs.
     select * into settings from drydock.settings;
-    if spec.payload::text like '%\\u%' or drydock._problem(spec) is not null or spec.parent is not null
-        or bytes > settings.max_payload_bytes
+    spec.payload := coalesce(payload, spec.payload, '{}');
+    if drydock._basic_problem(spec) is not null or spec.payload::text like '%\\u%'
+        or octet_length(spec.payload::text) > settings.max_payload_bytes
     then
         perform drydock._check_escapes('The payload', spec.payload);
         perform drydock._check_specs(array[spec]);
     end if;
-    if is_simple and spec.dedup_key is not null then
-        -- The insert would wait for whoever is changing the twin.
-        perform from drydock.live_job j where j.dedup_key = spec.dedup_key;
-        is_simple := not found;
+    if num_nonnulls(spec.run_at, spec.delay, spec.backoff, spec.retention, spec.tags, spec.traceparent, spec.dedup_key,
+        spec.on_duplicate, spec.workflow_run, spec.stage, spec.group_key, spec.concurrency_key, spec.rate_key, spec.rate_cost,
+        spec.parent) = 0
+    then
+        insert into drydock.live_job as j (kind, queue, payload, payload_bytes, priority, run_at, max_attempts, state)
+        select s.kind, s.queue, s.payload, octet_length(s.payload::text), s.priority, s.run_at, s.max_attempts, 'ready'
+        from (select (drydock._with_defaults(spec, settings)).*) s
+        returning j.id, 'inserted', case when settings.notify then pg_notify('drydock', 'q:' || j.queue) end
+        into id, outcome, notified;
+        return;
     end if;
-    -- Starting the statements for a batch costs several times this one.
-    if is_simple then
-        job := drydock._with_defaults(spec, settings);
+    if drydock._option_problem(spec) is not null or spec.parent is not null then
+        perform drydock._check_specs(array[spec]);
+    end if;
+    if spec.dedup_key is not null then
+        -- The insert would wait for whoever is changing the twin.
+        select true into has_twin from drydock.live_job j where j.dedup_key = spec.dedup_key;
+    end if;
+    if num_nonnulls(has_twin, spec.workflow_run, spec.group_key) = 0 then
         insert into drydock.live_job as j (
             kind, queue, payload, payload_bytes, priority, run_at, max_attempts, backoff, retention, tags, traceparent,
             tracestate, dedup_key, concurrency_key, rate_key, rate_cost, state)
-        values (job.kind, job.queue, job.payload, bytes, job.priority, job.run_at, job.max_attempts, job.backoff,
-            job.retention, job.tags, job.traceparent, job.tracestate, job.dedup_key, job.concurrency_key, job.rate_key,
-            job.rate_cost, drydock._resting_state(job.run_at, null))
+        select s.kind, s.queue, s.payload, octet_length(s.payload::text), s.priority, s.run_at, s.max_attempts, s.backoff,
+            s.retention, s.tags, s.traceparent, s.tracestate, s.dedup_key, s.concurrency_key, s.rate_key, s.rate_cost,
+            drydock._resting_state(s.run_at, null)
+        from (select (drydock._with_defaults(spec, settings)).*) s
         on conflict do nothing
         returning j.id, 'inserted', case when settings.notify then pg_notify('drydock', 'q:' || j.queue) end
         into id, outcome, notified;
@@ -189,7 +202,7 @@ begin
         select * into id, outcome from drydock._enqueue(array[spec]);
     end if;
 end $$;
-comment on function drydock._enqueue_one is 'Checks and enqueues one job. One that has others to reckon with goes as a batch.';
+comment on function drydock.enqueue_job is 'enqueue for a client library, which answers with the outcome too.';
 
 create or replace function drydock.enqueue_many(jobs json) returns table (id bigint, outcome text)
 language plpgsql as $$
@@ -211,22 +224,10 @@ create or replace function drydock.enqueue(
 ) returns bigint
 language plpgsql as $$
 begin
-    return (drydock._enqueue_one(row(kind, coalesce(payload::text, '{}')::json, queue, priority, run_at, delay, max_attempts,
-        backoff, retention, tags, traceparent, tracestate, dedup_key, on_duplicate, workflow_run, stage, group_key,
-        concurrency_key, rate_key, rate_cost, null)::drydock.job_spec)).id;
+    return (drydock.enqueue_job(row(kind, null, queue, priority, run_at, delay, max_attempts, backoff,
+        retention, tags, traceparent, tracestate, dedup_key, on_duplicate, workflow_run, stage, group_key,
+        concurrency_key, rate_key, rate_cost, null)::drydock.job_spec, payload::text::json)).id;
 end $$;
 comment on function drydock.enqueue is
     'Adds one job and returns its id, or its twin''s if dedup_key is taken. payload is JSON, as json, jsonb or text. '
     'Lower priorities run first. on_duplicate is ignore (the default) or replace.';
-
-create or replace function drydock.enqueue_job(job drydock.job_spec, payload json, out id bigint, out outcome text)
-language plpgsql as $$
-declare
-    answer record;
-begin
-    job.payload := coalesce(payload, job.payload);
-    answer := drydock._enqueue_one(job);
-    id := answer.id;
-    outcome := answer.outcome;
-end $$;
-comment on function drydock.enqueue_job is 'enqueue for a client library, which answers with the outcome too.';

@@ -3,8 +3,17 @@ create or replace function drydock._enqueue_payloads(
 language plpgsql as $$
 declare
     settings drydock.settings;
-    filled drydock.job_spec[];
+    specs drydock.job_spec[];
+    kinds text[];
     queues text[];
+    priorities integer[];
+    dues timestamptz[];
+    attempts integer[];
+    backoffs interval[];
+    retentions interval[];
+    tag_lists text[];
+    traceparents text[];
+    tracestates text[];
     states text[];
     largest integer;
 begin
@@ -12,15 +21,19 @@ begin
     if not exists (select from unnest(variants) v
                    where num_nonnulls(v.dedup_key, v.workflow_run, v.group_key, v.concurrency_key, v.rate_key, v.parent) > 0)
     then
-        select array_agg(v.job), array_agg((v.job).queue), array_agg(drydock._resting_state((v.job).run_at, null))
-        into filled, queues, states from (select drydock._with_defaults(s, settings) from unnest(variants) s) v (job);
+        -- Picking from arrays is quicker than taking a row apart for each job.
+        select array_agg(kind), array_agg(queue), array_agg(priority), array_agg(run_at), array_agg(max_attempts),
+            array_agg(backoff), array_agg(retention), array_agg(tags::text), array_agg(traceparent), array_agg(tracestate),
+            array_agg(drydock._resting_state(run_at, null))
+        into kinds, queues, priorities, dues, attempts, backoffs, retentions, tag_lists, traceparents, tracestates, states
+        from (select (drydock._with_defaults(s, settings)).* from unnest(variants) s) filled;
     end if;
-    if filled is null or exists (select from drydock.limits l where l.scope = 'fairness' and l.key = any(queues)) then
+    if kinds is null or exists (select from drydock.limits l where l.scope = 'fairness' and l.key = any(queues)) then
         select coalesce(array_agg(drydock._with_payload(variants[coalesce(p.choice, 0) + 1], p.payload)), '{}'),
             coalesce(max(octet_length(p.payload::text)), 0)
-        into filled, largest from (select unnest(payloads), unnest(choices)) p (payload, choice);
+        into specs, largest from (select unnest(payloads), unnest(choices)) p (payload, choice);
         perform drydock._check_bound('A payload''s size in bytes', largest, settings.max_payload_bytes, 'max_payload_bytes');
-        select * into ids, outcomes from drydock._enqueue_specs(filled);
+        select * into ids, outcomes from drydock._enqueue_specs(specs);
         return;
     end if;
     -- These jobs have no others to reckon with, and ON CONFLICT would slow them by a third.
@@ -28,12 +41,9 @@ begin
         insert into drydock.live_job as j (
             kind, queue, payload, payload_bytes, priority, run_at, max_attempts, backoff, retention, tags, traceparent,
             tracestate, state)
-        select (job).kind, (job).queue, payload, octet_length(payload::text), (job).priority, (job).run_at, (job).max_attempts,
-            (job).backoff, (job).retention, (job).tags, (job).traceparent, (job).tracestate, state
-        from (
-            select p.payload, filled[coalesce(p.choice, 0) + 1], states[coalesce(p.choice, 0) + 1]
-            from (select unnest(payloads), unnest(choices)) p (payload, choice) offset 0
-        ) given (payload, job, state)
+        select kinds[v], queues[v], payload, octet_length(payload::text), priorities[v], dues[v], attempts[v], backoffs[v],
+            retentions[v], tag_lists[v]::text[], traceparents[v], tracestates[v], states[v]
+        from (select unnest(payloads), unnest(choices)) p (payload, choice), lateral (select coalesce(choice, 0) + 1) chosen (v)
         returning j.id, j.payload_bytes
     )
     select coalesce(array_agg(i.id), '{}'), coalesce(max(i.payload_bytes), 0) into ids, largest from inserted i;

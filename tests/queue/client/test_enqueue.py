@@ -102,6 +102,8 @@ def test_a_refusal_names_the_job_and_the_field(client, conn):
         ({"kind": ""}, r"jobs\[1\]\.kind is refused"),
         ({"kind": "k\x00"}, r"jobs\[1\]\.kind has a NUL"),
         ({"kind": "k", "group_key": "\ud800"}, r"jobs\[1\]\.group_key has a lone surrogate"),
+        ({"kind": "k", "tags": ["a", "\x00"]}, r"jobs\[1\]\.tags has a NUL"),
+        ({"kind": "k", "tags": ["\ud800"]}, r"jobs\[1\]\.tags has a lone surrogate"),
         ({"kind": "k", "tags": "urgent"}, r"jobs\[1\]\.tags is refused"),
         ({"kind": "k", "priority": 2**31}, r"jobs\[1\]\.priority is refused"),
         ({"kind": "k", "delay": "soon"}, "'soon' is not a duration"),
@@ -194,3 +196,38 @@ def test_a_batch_tells_apart_the_hour_that_the_clocks_repeat(client):
     times = [datetime(2030, 10, 27, 2, 30, tzinfo=ZoneInfo("Europe/Paris"), fold=fold) for fold in (0, 1)]
     added = client.enqueue_many({"kind": "k", "run_at": at} for at in times)
     assert [client.get_job(job.id).run_at.timestamp() for job in added] == [at.timestamp() for at in times]
+
+
+def test_siblings_may_be_alike(either):
+    tree = {"kind": "k", "children": [{"kind": "k"}] * 2}
+    first, lone, second = either.enqueue_many([tree, {"kind": "k"}, tree])
+    for parent in (first, second):
+        assert [job.id for job in either.list_jobs(parent_id=parent.id).jobs] == [job.id for job in parent.children]
+    assert (len(first.children), lone.children, len(second.children)) == (2, (), 2)
+
+
+def test_jobs_that_share_their_options_each_get_all_of_them(client):
+    options = {
+        "queue": "q", "priority": -3, "run_at": LATER, "max_attempts": 5, "tags": ["a", 'b,"{', "NULL", "\\u0000"],
+        "backoff": timedelta(days=2), "retention": timedelta(microseconds=1), "tracestate": "a=1",
+        "traceparent": f"00-{'1' * 32}-{'2' * 16}-01",
+    }  # fmt: skip
+    added = client.enqueue_many([{"kind": "k", "payload": "a\nb", **options}, {"kind": "k", "tags": []}] * 2)
+    for each in (*added[::2], client.enqueue("k", "a\nb", **options)):
+        job = client.get_job(each.id)
+        assert (job.payload, job.status, {name: getattr(job, name) for name in options}) == (
+            "a\nb",
+            "scheduled",
+            options,
+        )
+    assert {client.get_job(each.id).status for each in added[1::2]} == {"ready"}
+
+
+def test_enqueueing_survives_a_borrower_who_deallocates_its_statements(client, conn):
+    for _ in range(2):
+        client.enqueue("k")
+        client.enqueue_many([{"kind": "k"}])
+        with client.transaction() as lent:
+            lent.execute("deallocate all")
+    client.enqueue("k")
+    assert stored(conn) == 5

@@ -56,7 +56,8 @@ def _is_shallow(decoded: object) -> bool:
     """The collector lists what a whole level of dicts and lists holds in one call."""
     level = [decoded]
     for _ in range(MAX_DEPTH):
-        if not (level := gc.get_referents(*level)):
+        level = gc.get_referents(*level)
+        if not level:
             return True
     return False
 

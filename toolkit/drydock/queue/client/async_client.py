@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from typing import Any, Self
 
 import psycopg
@@ -69,7 +69,7 @@ class AsyncClient(BaseClient[AsyncConnection]):
     async def _take_turn(self) -> asyncio.Semaphore:
         turns = self._pool.turns(asyncio.Semaphore, asyncio.get_running_loop())
         try:
-            async with asyncio.timeout(self._pool.timeout if turns.locked() else None):
+            async with asyncio.timeout(self._pool.timeout) if turns.locked() else nullcontext():
                 await turns.acquire()
         except TimeoutError:
             raise self._pool.exhausted() from None
@@ -80,8 +80,8 @@ class AsyncClient(BaseClient[AsyncConnection]):
         try:
             conn = self._pool.take() or await self._connect()
             with self._pool.lent(conn):
-                if statement.answer == "enqueued" and not conn.pins.per_transaction:
-                    rows: Rows = await conn.wait(exchange.enqueue_without_cursor(conn, statement))
+                if statement.answer == "text" and not conn.pins.per_transaction:
+                    rows: Rows = await conn.wait(exchange.fetch_text(conn, statement))
                     return rows
                 statement = statement.spelled_for(driver := AsyncPsycopg(conn))
                 return await driver.fetch(statement.text, statement.params, opening=conn.pins.statements)

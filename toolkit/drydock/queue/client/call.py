@@ -46,8 +46,8 @@ def async_lock_of(driver: Driver) -> asyncio.Lock:
 class Statement(NamedTuple):
     text: str
     params: tuple[object, ...] = ()
-    answer: Literal["rows", "enqueued", "none"] = "rows"
-    """One id and outcome are read without a cursor, which would cost a third of a single enqueue's time in this process."""
+    answer: Literal["rows", "text", "none"] = "rows"
+    """One text is read without a cursor, which would cost a third of a single enqueue's time in this process."""
     names: tuple[str, ...] = ()
 
     def spelled_for(self, driver: Driver) -> "Statement":

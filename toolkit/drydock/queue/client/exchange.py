@@ -1,8 +1,9 @@
 """The statements that one call sends, as generators that do no I/O, so that both clients share them."""
 
+import itertools
 from collections.abc import Generator, Iterable, Sequence
 from contextlib import suppress
-from weakref import WeakSet
+from weakref import WeakKeyDictionary
 
 import psycopg
 from psycopg import errors, generators
@@ -28,8 +29,8 @@ Exchange = Generator[Statement, Rows, Rows]
 
 _MOST_REMEMBERED = 10_000
 _VERSION = Statement("select version, oldest_client from drydock.schema_version")
-_PREPARED = b"drydock_enqueue"
-_prepared: WeakSet[Connection | AsyncConnection] = WeakSet()
+_prepared: WeakKeyDictionary[object, dict[str, bytes]] = WeakKeyDictionary()
+_numbers = itertools.count()
 
 
 def check_schema(driver: Driver) -> Exchange:
@@ -96,28 +97,26 @@ def _between(begin: str, statement: Statement, end: str, *on_error: str) -> Exch
     return rows
 
 
-def enqueue_without_cursor(conn: Connection | AsyncConnection, statement: Statement) -> PQGen[Rows]:
-    """For `conn.wait`. On a session of our own the statement is prepared, which saves a fifth of the call."""
+def fetch_text(conn: Connection | AsyncConnection, statement: Statement) -> PQGen[Rows]:
+    """For `conn.wait`. On a session of our own the statement is prepared, which saves a fifth of an enqueue."""
     send = _send_prepared if conn.pins.is_own_session else send_as_text
-    id, outcome = first_row((yield from send(conn, statement.text, statement.params)))
-    return [{"id": int(id), "outcome": outcome}]
+    return [{"text": first_row((yield from send(conn, statement.text, statement.params)))[0]}]
 
 
 def _send_prepared(conn: Connection | AsyncConnection, text: str, params: Sequence[object]) -> PQGen[list[PGresult]]:
-    pgconn = conn.pgconn
-    results: list[PGresult]
-    if conn not in _prepared:
-        pgconn.send_prepare(_PREPARED, text.encode())
-        results = yield from generators.execute(pgconn)
-        if results[0].status != ExecStatus.COMMAND_OK:
-            return results
-        _prepared.add(conn)
-    pgconn.send_query_prepared(_PREPARED, [str(param).encode() for param in params])
-    results = yield from generators.execute(pgconn)
+    pgconn, names = conn.pgconn, _prepared.setdefault(conn, {})
+    if text not in names:
+        pgconn.send_prepare(name := b"drydock_%d" % next(_numbers), text.encode())
+        prepared: list[PGresult] = yield from generators.execute(pgconn)
+        if prepared[0].status != ExecStatus.COMMAND_OK:
+            return prepared
+        names[text] = name
+    pgconn.send_query_prepared(names[text], [None if param is None else str(param).encode() for param in params])
+    results: list[PGresult] = yield from generators.execute(pgconn)
     if results[0].error_field(DiagnosticField.SQLSTATE) == b"26000":
         # Someone who was lent the connection has deallocated it, so nothing has run.
-        _prepared.remove(conn)
-        return (yield from send_as_text(conn, text, params))
+        del names[text]
+        results = yield from send_as_text(conn, text, params)
     return results
 
 

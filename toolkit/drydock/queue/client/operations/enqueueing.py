@@ -1,12 +1,13 @@
 """Adding jobs."""
 
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Unpack
 
 import msgspec
 
 from drydock.db.errors import InvalidLimitError
-from drydock.queue.client.call import AnyConnection, Call, Rows, SelfCheckingOperation, Statement
+from drydock.queue.client.call import AnyConnection, Call, Rows, SelfCheckingOperation, Statement, value
 from drydock.queue.client.operations.specs import NO_PAYLOAD, Batch, JobOptions, NewJob, as_list, read_jobs
 
 MAX_BATCH_BYTES = 256 * 1024 * 1024
@@ -15,8 +16,10 @@ _CHECKED_IN_FULL = frozenset(
     {"queue", "priority", "max_attempts", "delay", "backoff", "retention"}
     | {"dedup_key", "group_key", "concurrency_key", "rate_key"}
 )
-_ENQUEUE = "select * from drydock.enqueue_job(pg_catalog.json_populate_record(null::drydock.job_spec, $1), $2)"
-_ENQUEUE_MANY = "select * from drydock.enqueue_lines($1, $2, $3)"
+# As text the answers are the same from every driver, and quicker to make and to read than columns.
+_ENQUEUE = "select drydock.enqueue_job(pg_catalog.json_populate_record(null::drydock.job_spec, $1), $2)::text"
+_ENQUEUE_MANY = "select drydock.enqueue_lines($1, $2, $3)::text"
+_ARRAY = re.compile(r"\{([^}]*)")
 
 
 class Enqueued(msgspec.Struct, frozen=True, gc=False):
@@ -44,7 +47,7 @@ class Enqueueing:
             return Call(_many(batch), lambda rows: _answers(batch, rows)[0], conn)
         [shape], [encoded] = batch.shapes, batch.payloads
         size = len(encoded) if given.keys() <= _CHECKED_IN_FULL else None
-        return Call(Statement(_ENQUEUE, (shape.decode(), encoded.decode()), "enqueued"), _answer, conn, size)
+        return Call(Statement(_ENQUEUE, (shape.decode(), encoded.decode()), "text"), _answer, conn, size)
 
     @SelfCheckingOperation
     def enqueue_many(
@@ -67,17 +70,19 @@ def _many(batch: Batch) -> Statement:
             f"The batch is {size:,} bytes of JSON; the limit is {MAX_BATCH_BYTES:,}.",
             "Split it, and pass conn= to keep the parts in one transaction.",
         )
-    return Statement(_ENQUEUE_MANY, (shapes.decode(), choices, payloads.decode()))
+    return Statement(_ENQUEUE_MANY, (shapes.decode(), choices, payloads.decode()), "text")
 
 
 def _answer(rows: Rows) -> Enqueued:
-    return Enqueued(**rows[0])
+    id, outcome = value(rows)[1:-1].split(",")
+    return Enqueued(int(id), outcome)
 
 
 def _answers(batch: Batch, rows: Rows) -> list[Enqueued]:
     """One for each root. Going backwards meets every child before its parent."""
-    ids, outcomes = rows[0]["ids"], rows[0]["outcomes"]
-    answers = list(map(Enqueued, ids, outcomes) if outcomes else map(Enqueued, ids))
+    listed, *keyed = _ARRAY.findall(value(rows))
+    ids = msgspec.json.decode(f"[{listed}]")
+    answers = list(map(Enqueued, ids, keyed[0].split(",")) if keyed else map(Enqueued, ids))
     if not batch.parents:
         return answers
     below: dict[int | None, list[Enqueued]] = {}
