@@ -15,9 +15,13 @@ declare
     traceparents text[];
     tracestates text[];
     states text[];
-    largest integer;
 begin
     select * into settings from drydock.settings;
+    if pg_column_size(payloads) > settings.max_payload_bytes then
+        perform drydock._check_bound('A payload''s size in bytes', coalesce(max(octet_length(p.payload::text)), 0),
+            settings.max_payload_bytes, 'max_payload_bytes')
+        from (select unnest(payloads)) p (payload);
+    end if;
     if not exists (select from unnest(variants) v
                    where num_nonnulls(v.dedup_key, v.workflow_run, v.group_key, v.concurrency_key, v.rate_key, v.parent) > 0)
     then
@@ -29,25 +33,21 @@ begin
         from (select (drydock._with_defaults(s, settings)).* from unnest(variants) s) filled;
     end if;
     if kinds is null or exists (select from drydock.limits l where l.scope = 'fairness' and l.key = any(queues)) then
-        select coalesce(array_agg(drydock._with_payload(variants[coalesce(p.choice, 0) + 1], p.payload)), '{}'),
-            coalesce(max(octet_length(p.payload::text)), 0)
-        into specs, largest from (select unnest(payloads), unnest(choices)) p (payload, choice);
-        perform drydock._check_bound('A payload''s size in bytes', largest, settings.max_payload_bytes, 'max_payload_bytes');
+        specs := array(
+            select drydock._with_payload(variants[coalesce(p.choice, 0) + 1], p.payload)
+            from (select unnest(payloads), unnest(choices)) p (payload, choice));
         select * into ids, outcomes from drydock._enqueue_specs(specs);
         return;
     end if;
-    -- These jobs have no others to reckon with, and ON CONFLICT would slow them by a third.
-    with inserted as (
-        insert into drydock.live_job as j (
-            kind, queue, payload, payload_bytes, priority, run_at, max_attempts, backoff, retention, tags, traceparent,
-            tracestate, state)
-        select kinds[v], queues[v], payload, octet_length(payload::text), priorities[v], dues[v], attempts[v], backoffs[v],
-            retentions[v], tag_lists[v]::text[], traceparents[v], tracestates[v], states[v]
-        from (select unnest(payloads), unnest(choices)) p (payload, choice), lateral (select coalesce(choice, 0) + 1) chosen (v)
-        returning j.id, j.payload_bytes
-    )
-    select coalesce(array_agg(i.id), '{}'), coalesce(max(i.payload_bytes), 0) into ids, largest from inserted i;
-    perform drydock._check_bound('A payload''s size in bytes', largest, settings.max_payload_bytes, 'max_payload_bytes');
+    ids := array(select nextval('drydock.job_id_seq') from generate_series(1, cardinality(payloads)));
+    -- These jobs have no others to reckon with, so they are spared ON CONFLICT, which checks each row first.
+    insert into drydock.live_job (
+        id, kind, queue, payload, payload_bytes, priority, run_at, max_attempts, backoff, retention, tags, traceparent,
+        tracestate, state)
+    select id, kinds[v], queues[v], payload, octet_length(payload::text), priorities[v], dues[v], attempts[v], backoffs[v],
+        retentions[v], tag_lists[v]::text[], traceparents[v], tracestates[v], states[v]
+    from (select unnest(ids), unnest(payloads), unnest(choices) + 1) p (id, payload, choice), lateral (
+        select coalesce(choice, 1)) chosen (v);
     perform drydock._wake_queues(queues);
 end $$;
 comment on function drydock._enqueue_payloads is 'Enqueues each payload as its checked variant. Without choices, as the first.';

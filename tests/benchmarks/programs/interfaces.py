@@ -1,5 +1,6 @@
 """Drydock's producer through each of its interfaces. Every call is followed by its commit."""
 
+import itertools
 import json
 import os
 
@@ -11,7 +12,7 @@ from drydock import AsyncClient, Client
 from tests.benchmarks.programs.shared import ORDER, produce
 
 _TRACEPARENT = f"00-{'a1' * 16}-{'b2' * 8}-01"
-_numbers = iter(range(10**9))
+_numbers = itertools.count()
 
 
 def _scattered():

@@ -1,7 +1,7 @@
 """Jobs as callers describe them, checked and turned into what SQL reads."""
 
 import sys
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Any, Literal, NotRequired, Required, TypedDict
@@ -92,7 +92,6 @@ class Batch(msgspec.Struct):
 
 
 _encode = msgspec.json.Encoder().encode
-_SPECS = list[Spec]
 
 
 def read_jobs(jobs: list[Any], name: str | None, *, traced: bool = True) -> Batch:
@@ -128,7 +127,7 @@ def read_jobs(jobs: list[Any], name: str | None, *, traced: bool = True) -> Batc
 def _read(jobs: list[Any], path: str, trace: Mapping[str, str]) -> tuple[Batch, bool]:
     """Leaves out children, and says whether there were any. A refusal's words are right only for a single job."""
     try:
-        specs = msgspec.convert(jobs, _SPECS)
+        specs = msgspec.convert(jobs, list[Spec])
         payloads, has_children, payload_path = [], False, f"{path}payload"
         for spec in specs:
             payloads.append(codec.encode(spec.payload, payload_path))
@@ -160,11 +159,11 @@ def _interval(duration: Duration, name: str) -> str:
 
 def _check_texts(job: Mapping[str, object], path: str) -> None:
     for name, given in job.items():
-        for text in (
-            given if name == "tags" and isinstance(given, Collection) and not isinstance(given, str) else [given]
-        ):
-            if isinstance(text, str) and name != "payload":
-                codec.check_text(text, path + name)
+        if isinstance(given, str) and name != "payload":
+            codec.check_text(given, path + name)
+        elif name == "tags" and isinstance(given, list | tuple | Set):
+            for tag in given:
+                codec.check_text(str(tag), path + name)
 
 
 def lone_job(job: Mapping[str, object], *, traced: bool) -> str:
