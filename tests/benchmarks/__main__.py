@@ -19,12 +19,17 @@ from tests.benchmarks import (
     enqueueing,
     features,
     gate,
+    handlers,
     many_databases,
     migration_speed,
     migration_stall,
     on_call,
+    payloads,
     rollouts,
+    soak,
+    turns,
     volume,
+    wide,
 )
 from tests.benchmarks.report import put_block
 from tests.benchmarks.rig import ROOT, Rig
@@ -33,6 +38,7 @@ from tests.benchmarks.systems import find_peers
 PAGE = ROOT / "runbooks" / "manual" / "performance.md"
 WITH_PEERS = {
     "drain": comparison.drain,
+    "drain-payloads": payloads.drain_payloads,
     "enqueue": comparison.enqueue,
     "enqueue-sizes": enqueueing.sizes,
     "pick-up": comparison.pick_up,
@@ -41,9 +47,13 @@ WITH_PEERS = {
 SECTIONS = WITH_PEERS | {
     "enqueue-options": enqueueing.options,
     "enqueue-interfaces": enqueueing.interfaces,
+    "handlers": handlers.handlers,
+    "transactions": handlers.transactions,
     "features": features.features,
     "backlog": volume.backlog,
     "snapshot": volume.snapshot,
+    "turns": turns.turns,
+    "wide": wide.wide,
     "rollouts": rollouts.rollouts,
     "many-databases": many_databases.many_databases,
     "fence": rollouts.fence,
@@ -51,6 +61,7 @@ SECTIONS = WITH_PEERS | {
     "many-files": migration_speed.many_files,
     "commands": volume.commands,
     "on-call": on_call.on_call,
+    "soak": soak.soak,
 }
 
 
