@@ -16,6 +16,7 @@ from drydock.db.connect import connect
 from drydock.db.server import LocalServer
 from tests.benchmarks import (
     comparison,
+    enqueueing,
     features,
     gate,
     handlers,
@@ -39,10 +40,13 @@ WITH_PEERS = {
     "drain": comparison.drain,
     "drain-payloads": payloads.drain_payloads,
     "enqueue": comparison.enqueue,
+    "enqueue-sizes": enqueueing.sizes,
     "pick-up": comparison.pick_up,
     "gate": gate.gate,
 }
 SECTIONS = WITH_PEERS | {
+    "enqueue-options": enqueueing.options,
+    "enqueue-interfaces": enqueueing.interfaces,
     "handlers": handlers.handlers,
     "transactions": handlers.transactions,
     "features": features.features,

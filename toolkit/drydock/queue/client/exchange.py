@@ -1,12 +1,17 @@
 """The statements that one call sends, as generators that do no I/O, so that both clients share them."""
 
-from collections.abc import Generator, Iterable
+import itertools
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import suppress
+from weakref import WeakKeyDictionary
 
 import psycopg
-from psycopg import errors
+from psycopg import errors, generators
+from psycopg.abc import PQGen
+from psycopg.pq import DiagnosticField, ExecStatus
 from psycopg.pq.abc import PGresult
 
+from drydock.db.connect import AsyncConnection, Connection
 from drydock.db.drivers.base import Driver
 from drydock.db.errors import (
     DrydockError,
@@ -17,13 +22,15 @@ from drydock.db.errors import (
 )
 from drydock.db.schema import QUEUE, Installed
 from drydock.queue.client.call import Call, Rows, Statement, T
-from drydock.queue.wire import first_row
+from drydock.queue.wire import first_row, send_as_text
 
 Exchange = Generator[Statement, Rows, Rows]
 """Yields statements, and is sent their rows or thrown their errors."""
 
 _MOST_REMEMBERED = 10_000
 _VERSION = Statement("select version, oldest_client from drydock.schema_version")
+_prepared: WeakKeyDictionary[object, dict[str, bytes]] = WeakKeyDictionary()
+_numbers = itertools.count()
 
 
 def check_schema(driver: Driver) -> Exchange:
@@ -90,8 +97,27 @@ def _between(begin: str, statement: Statement, end: str, *on_error: str) -> Exch
     return rows
 
 
-def read_id(results: list[PGresult]) -> Rows:
-    return [{"id": int(first_row(results)[0])}]
+def fetch_text(conn: Connection | AsyncConnection, statement: Statement) -> PQGen[Rows]:
+    """For `conn.wait`. On a session of our own the statement is prepared, which saves a fifth of an enqueue."""
+    send = _send_prepared if conn.pins.is_own_session else send_as_text
+    return [{"text": first_row((yield from send(conn, statement.text, statement.params)))[0]}]
+
+
+def _send_prepared(conn: Connection | AsyncConnection, text: str, params: Sequence[object]) -> PQGen[list[PGresult]]:
+    pgconn, names = conn.pgconn, _prepared.setdefault(conn, {})
+    if text not in names:
+        pgconn.send_prepare(name := b"drydock_%d" % next(_numbers), text.encode())
+        prepared: list[PGresult] = yield from generators.execute(pgconn)
+        if prepared[0].status != ExecStatus.COMMAND_OK:
+            return prepared
+        names[text] = name
+    pgconn.send_query_prepared(names[text], [None if param is None else str(param).encode() for param in params])
+    results: list[PGresult] = yield from generators.execute(pgconn)
+    if results[0].error_field(DiagnosticField.SQLSTATE) == b"26000":
+        # Someone who was lent the connection has deallocated it, so nothing has run.
+        del names[text]
+        results = yield from send_as_text(conn, text, params)
+    return results
 
 
 def typed(error: psycopg.Error) -> DrydockError:
