@@ -45,6 +45,24 @@ def test_the_other_values_are_restored_when_one_function_was_deleted(rollout, co
     assert not scalar(conn, "select bool_or(retired) from drydock.function_versions where function_name = 'emails'")
 
 
+def test_an_abort_names_the_workers_of_another_version_that_it_leaves(rollout, dsn, conn, cli):
+    assert rollout.run(version="v3", confirm_timeout="50ms").failure.step_id == "confirm"
+    SqlWorker(conn, version="v2")
+    said = cli("abort", "--yes", "--dsn", dsn).stdout
+    assert "function emails has live workers of v2, taking jobs (the run found v1)" in said
+    assert "then type: drydock run restart-workers -p function=emails\n" in said
+    assert "With each command, give again: --dsn" in said
+
+
+@pytest.mark.parametrize(("version", "remarks"), [("v1", 0), ("v2", 1)])
+def test_an_abort_does_not_say_that_a_disabled_function_takes_jobs(rollout, conn, version, remarks):
+    set_enabled(conn, False)
+    assert not rollout.run(deploy="false").ok
+    SqlWorker(conn, version=version), SqlWorker(conn, "reports", "v9")
+    said = [line for line in rollout.abort().state if "live workers" in line]
+    assert len(said) == remarks and all("v2, which will take jobs once it is enabled" in line for line in said)
+
+
 def test_an_undo_after_the_restore_runs_behind_the_fence_and_the_drain(run, dsn, conn):
     worker = SqlWorker(conn)
     assert not run(UNDONE_AFTER_THE_RESTORE).ok

@@ -143,6 +143,14 @@ class EachQueue:
         with pytest.raises(DrydockError, match="Workers without a label are claiming"):
             self.run(fleet, "update-workers", deploy="true", function="emails", version="v3")
 
+    def test_an_abort_says_how_to_replace_workers_with_the_wrong_label(self, start):
+        fleet = start(IDLE)
+        given = {"deploy": fleet.deploy_command(), "confirm_timeout": "0", "function": "emails", "version": "v3"}
+        assert not self.run(fleet, "update-workers", Watcher(before={"retire": fleet.settle}), **given).ok
+        *_, left, advice = engine.abort(operator=Watcher(), dsn=fleet.dsn).state
+        assert "v2, taking jobs (the run found v1)" in left
+        assert advice.endswith(f"-p function=emails -p command=YOUR_RESTART_COMMAND --target {fleet.target}")
+
     def test_rolling_update_and_rollback(self, start, target):
         fleet = start()
         outcome = self.run(fleet, "rolling-update", deploy=fleet.deploy_command(), watch="200ms", **UPDATE)

@@ -12,6 +12,7 @@ from drydock.db.identity import current_actor
 from drydock.db.many import by_database, leave_out_option
 from drydock.engine.execution.executor import Executor
 from drydock.engine.execution.idle_runs import IdleRun, take_all
+from drydock.engine.execution.live_versions import remember_versions
 from drydock.engine.execution.notifying import Notifier, recall_notifications, remember_notifications
 from drydock.engine.execution.outcome import Outcome
 from drydock.engine.execution.roll import Roll, agree_on_a_number, plan_roll
@@ -228,6 +229,7 @@ def _begin(
     outline = [(step.id, step.step.action, step.describe()) for step in plan.steps]
     facts = {**facts, "shared": asdict(replace(roll.shared, database=name))} if roll.shared else facts
     actor, held = options.actor or current_actor(), plan.subjects()
+    facts = {**facts, **remember_versions(sessions[name].target, held)}
     with sessions[name].conn.transaction():
         journal = Journal.begin(
             sessions[name], plan.runbook.name, recipe, outline, held, actor, options.lease, facts, roll.run_id

@@ -272,6 +272,8 @@ def print_outcome(outcome: Outcome, connection_options: str, console: Console) -
     _print_lines("This cannot be undone:", outcome.not_undone, console)
     if failure and outcome.status in ("stopped", "aborting"):
         _print_next(outcome, failure, connection_options, console)
+    elif connection_options and any("drydock " in line for line in (*outcome.state, *outcome.not_undone)):
+        say(f"{AGAIN} {connection_options}", style="yellow", console=console)
 
 
 def _print_lines(heading: str, lines: tuple[str, ...], console: Console) -> None:

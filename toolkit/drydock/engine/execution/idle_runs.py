@@ -85,7 +85,7 @@ class IdleRun:
 
     @cached_property
     def starting_facts(self) -> Mapping[str, Any]:
-        return next((event.data for event in self._first.history.events(self.id) if event.kind == "started"), {})
+        return self._first.history.starting_facts(self.id)
 
     def preview(self, verb: Verb, steps_of: Callable[[list[StepRecord]], Sequence[PreviewedStep]]) -> Preview:
         run = self.run

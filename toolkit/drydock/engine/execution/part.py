@@ -14,7 +14,7 @@ from drydock.engine.actions.sql_actions import check_values, spell
 from drydock.engine.execution.guard import put_fences_back, require_fences_hold, require_no_bypass
 from drydock.engine.execution.lost_runs import require_nothing_lost
 from drydock.engine.execution.outcome import Failure, Outcome
-from drydock.engine.execution.stopping import await_database, describe_state, explain, from_database, stop_run
+from drydock.engine.execution.stopping import await_database, describe_closing_state, explain, from_database, stop_run
 from drydock.engine.journal.lease import LeaseLostError
 from drydock.engine.journal.reading import StepRecord
 from drydock.engine.journal.settings import ConflictError
@@ -185,7 +185,7 @@ class Part:
     def close(self, status: Literal["succeeded", "aborted"]) -> Outcome:
         self._current = None
         not_undone = tuple(f"{r.id}: {r.summary}" for r in self.read().values() if r.status == "not undone")
-        state = describe_state(self.journal)
+        state = describe_closing_state(self.journal, status)
         self.journal.close(status)
         return Outcome(self.journal.run_id, self._name, status, state, not_undone)
 

@@ -8,6 +8,7 @@ import psycopg
 from drydock.db.errors import DriverError, DrydockError, is_connection_loss, translate
 from drydock.durations import format_duration
 from drydock.engine.actions.commands import DOUBT_CHOICES
+from drydock.engine.execution.live_versions import describe_other_versions
 from drydock.engine.execution.lost_runs import RunLostError, require_nothing_lost
 from drydock.engine.execution.outcome import Failure, Outcome
 from drydock.engine.journal.lease import LeaseLostError
@@ -73,7 +74,7 @@ def stop_run(journal: Journal, name: str, failure: Failure, *, aborting: bool) -
         require_nothing_lost(journal)
         run = journal.session.history.run(journal.run_id)
         if run.status in ("succeeded", "aborted") and journal.closed_it:
-            return Outcome(run.id, name, run.status, describe_state(journal))
+            return Outcome(run.id, name, run.status, describe_closing_state(journal, run.status))
         steps = journal.session.history.steps(journal.run_id)
         record = next((step for step in steps if step.id == failure.step_id), None)
         with journal.transaction():
@@ -94,6 +95,10 @@ def stop_run(journal: Journal, name: str, failure: Failure, *, aborting: bool) -
             f"failover loses it. After one, compare what was done above with: drydock report {journal.run_id}"
         )
         return replace(outcome, state=(unknown,))
+
+
+def describe_closing_state(journal: Journal, status: str) -> tuple[str, ...]:
+    return (*describe_state(journal), *(describe_other_versions(journal) if status == "aborted" else ()))
 
 
 def describe_state(journal: Journal) -> tuple[str, ...]:

@@ -260,6 +260,9 @@ class History:
     def events(self, run_id: int) -> list[JournalEvent]:
         return self._stored(JournalEvent, "events where run_id = %s order by id", run_id)
 
+    def starting_facts(self, run_id: int) -> dict[str, Any]:
+        return next((event.data for event in self.events(run_id) if event.kind == "started"), {})
+
     def report(self, run_id: int) -> Report:
         """Its events include what operators changed by hand while the run was open."""
         run = self.run(run_id)
