@@ -59,3 +59,8 @@ def test_help_is_free_of_python_s_types_and_explains_everything(path):
 )
 def test_the_command_refuses_a_repeat_before_it_connects(cli, words):
     assert "Give it once" in cli(*words.split(), expect=2).stderr
+
+
+@pytest.mark.parametrize(("command", "words"), [("rehearse", "runs_in_rehearsal"), ("supervise", "rounds")])
+def test_help_names_the_exception_to_its_rule(cli, command, words):
+    assert words in cli(command, "--help").stdout

@@ -75,7 +75,9 @@ def supervise(
     ],
     function: Annotated[str, typer.Option(metavar="NAME", help="The worker function to keep alive.")],
     workers: Annotated[int, typer.Option(help="Live workers wanted, counting those started elsewhere.")] = 1,
-    debounce: Annotated[str, _duration_option("The least time between starts. A crash loop stretches it.")] = "1s",
+    debounce: Annotated[
+        str, _duration_option("The least time between two rounds of starts. A crash loop stretches it.")
+    ] = "1s",
     poll_interval: Annotated[str, _duration_option("How often to look without a notification.")] = "1s",
     grace: Annotated[str, _duration_option("How long workers may take to exit after SIGTERM.")] = "1m",
     dsn: Dsn = None,

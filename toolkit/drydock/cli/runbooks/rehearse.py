@@ -52,7 +52,7 @@ def rehearse(
 ) -> None:
     """Kill a runbook's executor before, inside and after every step, then resume or abort, and judge what happened.
 
-    It uses a throwaway database and sample workers. No command of the runbook is really run.
+    It uses a throwaway database and sample workers. A command really runs only if its step has runs_in_rehearsal.
     """
     given = parse_assignments(param or [])
     loaded = _load([*(runbooks or []), *(shipped_runbooks() if shipped else [])], given)
