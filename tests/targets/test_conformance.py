@@ -91,7 +91,15 @@ def tiny_package(tmp_path_factory):
     sys.modules.pop("tiny_drydock", None)
 
 
-@pytest.mark.usefixtures("tiny_package")
+@pytest.fixture(scope="class")
+def developers_shell():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DATABASE_URL", "postgresql:///shop?host=/nonexistent")
+        patch.setenv("PGDATABASE", "shop")
+        yield
+
+
+@pytest.mark.usefixtures("tiny_package", "developers_shell")
 class TestTiny(Conformance):
     rig_type = TinyRig
 

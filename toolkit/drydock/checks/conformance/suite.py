@@ -15,7 +15,9 @@ from drydock.db.errors import IncompatibleSchemaError, InvalidInputError
 from drydock.db.server import Server
 from drydock.engine import api
 from drydock.engine.execution.outcome import Outcome
+from drydock.engine.language.project import CommandEnvironment
 from drydock.engine.steps import events
+from drydock.engine.steps.inherited import stray_variables
 from drydock.engine.steps.operator import Operator
 from drydock.migrate.install import install
 from drydock.polling import looks
@@ -40,8 +42,12 @@ class Conformance:
         drydock_server.drop_database(name)
 
     @pytest.fixture
-    def dsn(self, drydock_server: Server, template: str) -> Iterator[str]:
-        yield drydock_server.create_database(f"{template}_copy", template)
+    def dsn(self, drydock_server: Server, template: str, monkeypatch: pytest.MonkeyPatch) -> Iterator[str]:
+        dsn = drydock_server.create_database(f"{template}_copy", template)
+        # A run is refused if its commands would inherit the way to another database.
+        for name in dict(stray_variables(dsn, CommandEnvironment())):
+            monkeypatch.delenv(name)
+        yield dsn
         drydock_server.drop_database(f"{template}_copy")
 
     @pytest.fixture
