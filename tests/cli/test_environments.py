@@ -1,11 +1,14 @@
 """What commands inherit. The other database is never connected to, so it need not exist."""
 
 import socket
+import sys
 
 import pytest
 
 from drydock.db.errors import ConfigurationError
+from drydock.engine.language.problems import RunbookError
 from drydock.engine.language.project import CommandEnvironment, load_environment
+from drydock.engine.planning.lint import lint
 from drydock.engine.steps.inherited import stray_variables
 from tests.support.runs import write_runbook
 from tests.support.waiting import scalar
@@ -123,3 +126,24 @@ def test_two_project_files_in_one_folder_are_refused(tmp_path):
         (tmp_path / name).write_text("environments: {staging: {dsn: dbname=app}}")
     with pytest.raises(ConfigurationError, match=r"both drydock\.yaml and drydock\.yml"):
         load_environment("staging", tmp_path)
+
+
+@pytest.mark.parametrize("name", ["DSN", "RUN", "STEP", "ATTEMPT", "VALUE_1", "DATABASE", "DATABASES"])
+def test_neither_the_project_nor_a_step_sets_a_variable_of_the_run(tmp_path, name):
+    env = f"env: {{DRYDOCK_{name}: x}}"
+    (tmp_path / "drydock.yaml").write_text(f"environments: {{staging: {{dsn: dbname=app, {env}}}}}")
+    with pytest.raises(RunbookError, match="from the run itself"):
+        load_environment("staging", tmp_path)
+    assert "from the run itself" in str(lint(write_runbook(tmp_path, f"steps: [shell: {{command: make, {env}}}]")))
+
+
+def test_a_command_reads_the_project_file_once(dsn, cli, tmp_path):
+    (tmp_path / "drydock.yaml").write_text(f"environments: {{staging: {{dsn: '{dsn}'}}}}")
+    write_runbook(tmp_path, "steps: [shell: 'true']")
+    watched = (
+        "import sys; from drydock.cli.main import main\n"
+        "sys.addaudithook(lambda event, args: event == 'open' and 'drydock.yaml' in str(args[0]) and print('READ'))\n"
+        "main()"
+    )
+    process = cli.spawn([sys.executable, "-c", watched, "run", "book.yaml", "--env", "staging", "--yes"])
+    assert (process.wait(), process.output.count("READ")) == (0, 1), process.output

@@ -4,6 +4,8 @@ import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from drydock.cli.options import named_environment
+
 if TYPE_CHECKING:
     from drydock.engine.language.project import Environment
 
@@ -23,9 +25,7 @@ def covers_many(command: Command) -> Command:
 def environment_of_many(dsn: str | None, env: str | None) -> "Environment | None":
     if dsn or not env:
         return None
-    from drydock.engine.language.project import load_environment
-
-    return environment if (environment := load_environment(env)).has_many else None
+    return environment if (environment := named_environment(env)).has_many else None
 
 
 def refuse_without_many(options: Mapping[str, object]) -> None:

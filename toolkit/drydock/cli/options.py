@@ -1,10 +1,14 @@
 """Options that several commands share."""
 
 import os
+from functools import cache
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+
+if TYPE_CHECKING:
+    from drydock.engine.language.project import Environment
 
 Dsn = Annotated[
     str | None,
@@ -36,12 +40,18 @@ QueueMigrations = Annotated[
 ]
 
 
+@cache
+def named_environment(name: str) -> "Environment":
+    """Read once, so that every part of a command sees the same drydock.yaml."""
+    from drydock.engine.language.project import load_environment
+
+    return load_environment(name)
+
+
 def _enter_environment(name: str | None) -> str | None:
     """Through the process's environment, so that --dsn and --target still win and commands inherit it."""
     if name:
-        from drydock.engine.language.project import load_environment
-
-        environment = load_environment(name)
+        environment = named_environment(name)
         if not environment.has_many:
             os.environ["DRYDOCK_DSN"] = environment.dsn
         os.environ.update(environment.placeholders)

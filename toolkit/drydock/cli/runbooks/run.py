@@ -11,7 +11,7 @@ import typer
 
 from drydock.cli.common import Common, connection_words
 from drydock.cli.many import covers_many, environment_of_many, names_in, refuse_without_many
-from drydock.cli.options import LeaveOut, Parallel, Params, TargetName, Waves, Yes
+from drydock.cli.options import LeaveOut, Parallel, Params, TargetName, Waves, Yes, named_environment
 from drydock.cli.output import print_json, say
 from drydock.cli.views.running import ConsoleOperator, print_outcome, print_preview
 from drydock.db.errors import DrydockError
@@ -19,7 +19,7 @@ from drydock.engine import api
 from drydock.engine.execution.outcome import Outcome
 from drydock.engine.execution.sessions import Databases
 from drydock.engine.language.params import parse_assignments
-from drydock.engine.language.project import CommandEnvironment, load_environment
+from drydock.engine.language.project import CommandEnvironment
 from drydock.engine.language.values import to_names
 from drydock.engine.planning.loader import load_runbook
 from drydock.engine.steps.operator import ConflictAnswer, DoubtAnswer
@@ -62,7 +62,7 @@ def run(
 ) -> None:
     """Lint a runbook, check the database, show the plan, and execute it once you agree."""
     loaded = load_runbook(runbook)
-    defaults = load_environment(common.env).params if common.env else {}
+    defaults = named_environment(common.env).params if common.env else {}
     environment = _for_commands(common.env) or CommandEnvironment()
     given = {name: value for name, value in defaults.items() if name in loaded.params} | parse_assignments(param or [])
     databases = _databases(common, parallel, leave_out, waves=waves)
@@ -142,7 +142,7 @@ def _databases(
 
 
 def _for_commands(env: str | None) -> CommandEnvironment | None:
-    return load_environment(env).commands if env else None
+    return named_environment(env).commands if env else None
 
 
 def _take_signals() -> None:

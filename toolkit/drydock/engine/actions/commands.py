@@ -5,8 +5,15 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Annotated
 
-from drydock.engine.actions.base import Action, Role
-from drydock.engine.actions.outside.attempts import NOT_REPEATABLE, Retries, RetryPause, is_said_done, keep_trying
+from drydock.engine.actions.base import Role
+from drydock.engine.actions.outside.attempts import (
+    NOT_REPEATABLE,
+    OutsideAction,
+    Retries,
+    RetryPause,
+    is_said_done,
+    keep_trying,
+)
 from drydock.engine.actions.statements import RunCommand, Statements
 from drydock.engine.language.shell_text import Command
 from drydock.engine.language.values import as_text
@@ -28,7 +35,7 @@ _TIME_TO_END = 2.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class Shell(Action):
+class Shell(OutsideAction):
     """Runs a command with `sh -c` and shows its output as it comes.
 
     If the run is interrupted during the command, the command is *in doubt*: nobody knows whether it took effect.
@@ -37,7 +44,6 @@ class Shell(Action):
     Results: `output` is the end of what the command printed.
     """
 
-    relies_on_fence = True
     command: Annotated[Command, "What to run."]
     timeout: Annotated[timedelta, "After this long, the command is stopped and is in doubt."] = timedelta(hours=1)
     probe: Annotated[Command | None, "A test that exits 0 if the command has taken effect, and 1 if not."] = None
@@ -70,9 +76,6 @@ class Shell(Action):
     def is_repeatable(self) -> bool:
         return self.repeatable
 
-    def runs_once(self) -> bool:
-        return not self.each_database
-
     def describe_check(self) -> str:
         return "The command exits 0" + (f", and so does: {self.probe}" if self.probe else ".")
 
@@ -86,17 +89,14 @@ class Shell(Action):
         ended = self._run_until_passed(ctx, "command", self.command, self.probe)
         ctx.finish(Result("The command succeeded.", {"output": ended.output}))
 
-    def undo_relies_on_fence(self, ctx: StepContext) -> bool:
-        return bool(self.undo_ and ctx.memo.get("command"))
+    def describe_remains(self, ctx: StepContext, code: int | None) -> str:
+        ran = code == 0 or ctx.record.status == "done"
+        how = "ran" if ran else "failed, perhaps half way" if code else "may have run"
+        return f"The command {how}, and cannot be undone: {self.command}"
 
-    def undo(self, ctx: StepContext) -> None:
-        if not (attempt := ctx.memo.get("command")):
-            return
-        if not self.undo_:
-            ran = attempt["exit"] == 0 or ctx.record.status == "done"
-            how = "ran" if ran else "failed, perhaps half way" if attempt["exit"] else "may have run"
-            ctx.finish_undo(Undone(f"The command {how}, and cannot be undone: {self.command}", complete=False))
-        elif reason := self._took_effect(ctx, "undo", probe=None):
+    def carry_out_undo(self, ctx: StepContext) -> None:
+        assert self.undo_
+        if reason := self._took_effect(ctx, "undo", probe=None):
             ctx.finish_undo(Undone(f"Its undo was not run again: {reason}."))
         else:
             self._run_until_passed(ctx, "undo", self.undo_, probe=None)

@@ -6,21 +6,20 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from drydock.db.errors import ConfigurationError
+from drydock.db.errors import ConfigurationError, InvalidInputError
 from drydock.db.redaction import register_secret
 from drydock.engine.language import databases
 from drydock.engine.language.databases import Address, DatabaseList
 from drydock.engine.language.document import Block, Node, parse_document, read_text
 from drydock.engine.language.notifications import Notification, read_notifications
 from drydock.engine.language.problems import Problem, RunbookError
-from drydock.engine.language.values import VARIABLE_NAME, VARIABLE_REFERENCE
+from drydock.engine.language.values import VARIABLE_REFERENCE, check_variable
 from drydock.migrate import PLAIN_VARIABLE, SECRET_VARIABLE
 from drydock.targets.registry import is_target_file
 from drydock.wording import suggest
 
 FILE_NAMES = ("drydock.yaml", "drydock.yml")
 _KEYS = ("dsn", "dsn_env", *databases.KEYS, "target", "params", "placeholders", "env", "notify")
-_FROM_THE_RUN = ("DRYDOCK_DSN", "DRYDOCK_RUN", "DRYDOCK_STEP", "DRYDOCK_DATABASE", "DRYDOCK_DATABASES")
 _SECRET = re.compile(r"(PASSWORD|SECRET|TOKEN|KEY)$", re.IGNORECASE)
 _SHORTEST_SECRET = 6
 
@@ -141,11 +140,11 @@ def _variables(block: Block, problems: list[Problem]) -> dict[str, str | None]:
     variables: dict[str, str | None] = {}
     for name, value in block.items():
         place = block.place_of(name)
-        if not VARIABLE_NAME.fullmatch(name):
-            problems.append(place.problem("A key of env is no variable's name.", "Write it as NAME: value."))
-        elif name in _FROM_THE_RUN:
-            problems.append(place.problem(f"Commands get {name} from the run itself.", "Leave it out."))
-        elif value is None or (isinstance(value, str) and "\x00" not in value):
+        try:
+            check_variable(name)
+        except InvalidInputError as error:
+            problems.append(place.problem(error.message, error.remedy))
+        if value is None or (isinstance(value, str) and "\x00" not in value):
             variables[name] = value
         else:
             problems.append(place.problem(f"The value of {name} is not plain text.", "Put quotes around it."))

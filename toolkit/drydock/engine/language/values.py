@@ -16,6 +16,7 @@ NO_NAMES = Names(())
 VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 VARIABLE_REFERENCE = re.compile(rf"\$({VARIABLE_NAME.pattern})|\$\{{({VARIABLE_NAME.pattern})\}}")
 
+_OF_THE_RUN = re.compile(r"DRYDOCK_(DSN|RUN|STEP|ATTEMPT|DATABASES?|VALUE_\d+)")
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _UNSTORABLE = re.compile("[\x00\ud800-\udfff]")
 MAX_TEXT = 32_000
@@ -23,6 +24,15 @@ MAX_TEXT = 32_000
 
 class CommandText(str):
     """The value of a `command` parameter: the only text that a shell may read as code."""
+
+
+def check_variable(name: str) -> None:
+    """Of a key of `env`, in a step or in drydock.yaml."""
+    if not VARIABLE_NAME.fullmatch(name):
+        # The key is not shown: NAME=secret is a likely mistake.
+        raise InvalidInputError("A key of env is no variable's name.", "Write NAME: value, with letters, digits and _.")
+    if _OF_THE_RUN.fullmatch(name):
+        raise InvalidInputError(f"Commands get {name} from the run itself.", "Leave it out.")
 
 
 def as_text(value: object) -> str:

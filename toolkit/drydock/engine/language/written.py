@@ -1,6 +1,5 @@
 """Arguments that keep their expressions until they are used, so that pages and scripts can print them too."""
 
-import re
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -10,9 +9,7 @@ from drydock.db.errors import InvalidInputError
 from drydock.engine.language.document import Block, Node
 from drydock.engine.language.shell_text import Command
 from drydock.engine.language.templates import Expression, Scope, Template, parse_template
-from drydock.engine.language.values import VARIABLE_NAME, VARIABLE_REFERENCE
-
-_OF_THE_RUN = re.compile(r"DRYDOCK_(DSN|RUN|STEP|ATTEMPT|VALUE_\d+)")
+from drydock.engine.language.values import VARIABLE_REFERENCE, check_variable
 
 
 @dataclass(frozen=True)
@@ -66,10 +63,7 @@ class Variables(WrittenMapping):
     def __post_init__(self) -> None:
         super().__post_init__()
         for name in self.templates:
-            if not VARIABLE_NAME.fullmatch(name):
-                raise InvalidInputError(f"{name!r} is no variable's name.", "Use letters, digits and underscores.")
-            if _OF_THE_RUN.fullmatch(name):
-                raise InvalidInputError(f"Commands get {name} from the run itself.", "Leave it out.")
+            check_variable(name)
 
 
 def in_surroundings(command: Command, folder: Folder | None, variables: Variables | None) -> Command:

@@ -3,13 +3,15 @@
 import itertools
 import math
 import time
+from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from datetime import timedelta
 from typing import Annotated, TypeVar
 
 from drydock.durations import format_duration
+from drydock.engine.actions.base import Action
 from drydock.engine.language.arguments import Range
-from drydock.engine.steps.context import NotStarted, StepContext, StepFailure
+from drydock.engine.steps.context import NotStarted, StepContext, StepFailure, Undone
 from drydock.engine.steps.events import Notice
 from drydock.polling import looks
 from drydock.targets.model import Check, Verdict
@@ -23,6 +25,33 @@ RetryPause = Annotated[
     timedelta, "The time between two tries.", Range(timedelta(milliseconds=10), timedelta(days=1), "Use one like 5s.")
 ]
 NOT_REPEATABLE = "would try again, though it is not repeatable.", "If twice does no harm, add repeatable: true."
+
+
+class OutsideAction(Action):
+    """It acts outside the database, and journals its attempt first. It has the arguments `undo` and `each_database`."""
+
+    relies_on_fence = True
+
+    @abstractmethod
+    def carry_out_undo(self, ctx: StepContext) -> None: ...
+
+    @abstractmethod
+    def describe_remains(self, ctx: StepContext, code: int | None) -> str:
+        """Of an attempt that ended with `code`, or is in doubt, and has no undo."""
+
+    def runs_once(self) -> bool:
+        return not self.argument("each_database")
+
+    def undo_relies_on_fence(self, ctx: StepContext) -> bool:
+        return bool(self.argument("undo") and ctx.memo.get("command"))
+
+    def undo(self, ctx: StepContext) -> None:
+        if not (attempt := ctx.memo.get("command")):
+            return
+        if self.argument("undo"):
+            self.carry_out_undo(ctx)
+        else:
+            ctx.finish_undo(Undone(self.describe_remains(ctx, attempt["exit"]), complete=False))
 
 
 def keep_trying(ctx: StepContext, attempt: Callable[[], T], retries: int, pause: timedelta, patience: float = 0) -> T:

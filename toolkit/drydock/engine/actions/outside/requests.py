@@ -11,8 +11,14 @@ import msgspec
 
 from drydock.db.errors import InvalidInputError
 from drydock.db.redaction import redact
-from drydock.engine.actions.base import Action
-from drydock.engine.actions.outside.attempts import NOT_REPEATABLE, Retries, RetryPause, is_said_done, keep_trying
+from drydock.engine.actions.outside.attempts import (
+    NOT_REPEATABLE,
+    OutsideAction,
+    Retries,
+    RetryPause,
+    is_said_done,
+    keep_trying,
+)
 from drydock.engine.actions.statements import SendRequest, Statements
 from drydock.engine.language.arguments import Range
 from drydock.engine.language.document import MAX_DEPTH
@@ -76,7 +82,7 @@ class Request:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Http(Request, Action):
+class Http(Request, OutsideAction):
     """Sends an HTTP request and checks the response.
 
     If the run is interrupted during a request other than GET or HEAD, the request is in doubt, as a `shell` command is.
@@ -85,7 +91,6 @@ class Http(Request, Action):
     Results: `status` is the status code, `body` is the start of the body, and `json` is the parsed body.
     """
 
-    relies_on_fence = True
     wait: Annotated[timedelta, "Repeat the request for this long, until it passes. It must be repeatable."] = timedelta(
         0
     )
@@ -115,9 +120,6 @@ class Http(Request, Action):
 
     def is_repeatable(self) -> bool:
         return self._can_repeat(self)
-
-    def runs_once(self) -> bool:
-        return not self.each_database
 
     def mistakes(self) -> Iterator[tuple[str, str]]:
         if (self.retries or self.wait) and not self.is_repeatable():
@@ -149,17 +151,13 @@ class Http(Request, Action):
 
         self._carry_out(ctx, "command", self, finish, self.wait.total_seconds())
 
-    def undo_relies_on_fence(self, ctx: StepContext) -> bool:
-        return bool(self.undo_ and ctx.memo.get("command"))
+    def describe_remains(self, ctx: StepContext, code: int | None) -> str:
+        how = "was sent" if code == 0 else f"got {code}, perhaps half way" if code else "may have taken effect"
+        return f"The request {how}, and cannot be undone: {self.line}"
 
-    def undo(self, ctx: StepContext) -> None:
-        if not (attempt := ctx.memo.get("command")):
-            return
-        if not self.undo_:
-            code = attempt["exit"]
-            how = "was sent" if code == 0 else f"got {code}, perhaps half way" if code else "may have taken effect"
-            ctx.finish_undo(Undone(f"The request {how}, and cannot be undone: {self.line}", complete=False))
-        elif not ctx.record.output.get("status") and _lacks_a_value(self.undo_):
+    def carry_out_undo(self, ctx: StepContext) -> None:
+        assert self.undo_
+        if not ctx.record.output.get("status") and _lacks_a_value(self.undo_):
             words = f"Its undo needs the answer, which is unknown. If it took effect, undo it by hand: {self.line}"
             ctx.finish_undo(Undone(words, complete=False))
         elif reason := self._took_effect(ctx, "undo", self.undo_):
