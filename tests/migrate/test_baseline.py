@@ -46,6 +46,16 @@ def test_a_history_that_cannot_be_trusted_is_refused(project, history, complaint
     assert set(project.states().values()) == {"pending"}
 
 
+def test_status_names_a_history_until_it_is_adopted(project, cli):
+    project.write(FILES).conn.execute(HISTORIES["goose"])
+    status = ("migrate", "status", project.folder, "--dsn", project.dsn)
+    said = cli(*status).stdout
+    assert "goose's table" in said and f"drydock migrate baseline {project.folder}" in said
+    assert "goose's table" in cli(*status, "--json").stdout
+    baseline(project.migrator())
+    assert cli(*status).stdout.endswith("1 file pending.\n")
+
+
 def test_a_history_table_under_another_name(project):
     project.write(FILES).conn.execute("create table moved as select 1 as version, false as dirty")
     assert baseline(project.migrator(), table="moved").files == ["0001_t.sql"]

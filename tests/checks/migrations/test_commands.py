@@ -65,6 +65,12 @@ def test_each_way_to_fail(server, write, request, up, down, message):
     assert trials[2].message.startswith(message)
 
 
+def test_a_failure_of_the_last_file_counts_no_files_after_it(cli, write):
+    folder = write({"1_a.up.sql": "create table t ()", "1_a.down.sql": "select"})
+    said = cli("migrate", "test", folder, expect=1).stdout
+    assert said.endswith("\nCorrect the file, then give the same command again.\n")
+
+
 def test_a_tenants_flyway_folder_with_all_that_it_expects(cli, write, tmp_path):
     write({
         "V1__old.sql": "create table old ()",

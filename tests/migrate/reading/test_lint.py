@@ -7,6 +7,7 @@ import pytest
 from drydock.migrate.reading.folder import read_folder
 from drydock.migrate.reading.lint import lint
 from tests.migrate.conftest import Project
+from tests.support.manual import save_titled
 from tests.support.waiting import unavailable
 
 
@@ -35,6 +36,16 @@ def findings(tmp_path):
 )
 def test_safe_files_pass(findings, text):
     assert findings(text) == []
+
+
+def test_the_manuals_files_pass(findings, cli):
+    save_titled(Path(__file__).parents[3] / "runbooks/manual/how-to/migrate.md", cli.folder)
+    assert "0 findings in 4 files" in cli("migrate", "lint", "db").stdout
+
+
+def test_a_contract_excuses_neither_a_lock_nor_dropping_the_database(findings):
+    text = "-- drydock:contract versions=v1\ndrop view v;\ndrop index i;\ndrop database d;"
+    assert findings(text) == [(3, "require-concurrent-index-deletion"), (4, "ban-drop-database")]
 
 
 def test_blocking_ddl_is_reported_at_its_line(findings, cli, tmp_path):

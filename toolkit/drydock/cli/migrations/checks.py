@@ -18,7 +18,7 @@ from drydock.cli.migrations.options import (
     SecretPlaceholders,
     values_from,
 )
-from drydock.cli.options import Json
+from drydock.cli.options import Json, named_environment
 from drydock.cli.output import print_json, say, show, text
 from drydock.cli.views.migrating import View
 from drydock.db.errors import InvalidInputError
@@ -63,10 +63,9 @@ def test(
     from drydock.checks.junit import write_junit
     from drydock.checks.migrations.round_trip import round_trips
     from drydock.checks.migrations.scratch import Build, read_setup
-    from drydock.engine.language.project import load_environment
 
     # Not its connection, which CI need not have.
-    os.environ.update(load_environment(env).placeholders if env else {})
+    os.environ.update(named_environment(env).placeholders if env else {})
     build = Build(folder, values_from(placeholder, secret_placeholder), role, read_setup(setup), View(None))
     if not (contents := open_folder(folder, build.values)).migrations + contents.unversioned:
         raise InvalidInputError(f"{folder} has no .sql files.", "Give the folder that holds them.")
@@ -81,7 +80,9 @@ def test(
     if json:
         print_json({"ok": "failed" not in results, "files": trials})
     elif "failed" in results:
-        say(f"Stopped there, with {count(results.count('not reached'), 'file')} not reached.")
+        left = results.count("not reached")
+        stopped = f"Stopped there, with {count(left, 'file')} not reached. " * bool(left)
+        say(f"{stopped}Correct the file, then give the same command again.")
     else:
         untried = f" {results.count('applied'):,} only went up." * ("applied" in results)
         say(f"{count(results.count('passed'), 'file')} went up, down and up again.{untried}")

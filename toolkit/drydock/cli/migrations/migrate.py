@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from textwrap import indent
 from typing import Annotated, Any
 
 import typer
@@ -136,9 +137,13 @@ def status(folder: Folder, ledger: Ledger) -> None:
         with _naming(migrator):
             files = migrator.status()
         pending = sum(each.state in ("pending", "late") for each in files)
-        reports.append({"pending": pending, "ok": not any(each.needs_attention for each in files), "files": files})
+        foreign = migrator.foreign_history() if pending else None
+        ok = not any(each.needs_attention for each in files)
+        reports.append({"pending": pending, "ok": ok, "files": files, "foreign_history": foreign})
         if not json:
             _print_states(migrator, files, pending)
+            if foreign:
+                say(f"But drydock migrate up would refuse, and say:\n{indent(foreign, '  ')}", style="yellow")
     ok = all(report["ok"] for report in reports)
     if json:
         _print_reports(migrators, reports, series=ledger.series, ok=ok)

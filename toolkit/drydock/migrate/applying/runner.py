@@ -153,6 +153,20 @@ class Migrator:
             refuse_emptied_schema(plan)
             return plan.statuses()
 
+    def foreign_history(self) -> str | None:
+        """What `up` would say of another tool's history, if it would refuse because of one."""
+        with connect(self.dsn, purpose="migrate") as conn:
+            plan = self.plan(conn)
+            try:
+                self._refuse_foreign_history(plan)
+            except InvalidInputError as refusal:
+                return f"{refusal.message}\n{self.typed_out(refusal.remedy)}"
+        return None
+
+    def _refuse_foreign_history(self, plan: MigrationPlan) -> None:
+        due = list(filter(plan.is_due, plan.migrations.values() if plan.entries else self.migrations))
+        refuse_foreign_history(plan.ledger, self.migrations, due, self.schema)
+
     def pending(
         self, to: str | None = None, through: str = "contract", allowed: Allowed | None = None
     ) -> list[Migration]:
@@ -165,8 +179,7 @@ class Migrator:
             plan, allowed = self.plan(conn), allowed or Allowed()
             refuse_emptied_schema(plan)
             if not allowed.repeats:
-                due = list(filter(plan.is_due, plan.migrations.values() if plan.entries else self.migrations))
-                refuse_foreign_history(plan.ledger, self.migrations, due, self.schema)
+                self._refuse_foreign_history(plan)
             pending = plan.to_apply(allowed, to)
         too_late = [PHASES.index(each.up.script.phase) > PHASES.index(through) for each in pending]
         chosen = pending[: too_late.index(True)] if any(too_late) else pending

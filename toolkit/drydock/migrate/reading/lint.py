@@ -1,6 +1,7 @@
 """Finds blocking DDL, through squawk. It sees each file the way the runner would run it."""
 
 import os
+import re
 import shutil
 import subprocess
 import sysconfig
@@ -18,13 +19,8 @@ _NOT_REPORTED = (
     "transaction-nesting", "prefer-bigint-over-int", "prefer-bigint-over-smallint", "prefer-identity",
     "prefer-text-field", "prefer-timestamp-tz", "ban-char-field",
 )  # fmt: skip
-_WHAT_A_CONTRACT_IS_FOR = (
-    "ban-drop-column",
-    "ban-drop-table",
-    "ban-drop-not-null",
-    "renaming-column",
-    "renaming-table",
-)
+_WHAT_A_CONTRACT_IS_FOR = re.compile(r"ban-drop-(?!database)|renaming-")
+"""A pattern, since squawk's releases add a rule for one kind of object after another."""
 
 
 class _Reported(msgspec.Struct):
@@ -63,11 +59,11 @@ def _lint(squawk: str, folder: Path, source: Source) -> list[Finding]:
     except msgspec.DecodeError:
         said = (done.stderr or done.stdout).decode(errors="replace").strip()[:500]
         raise ConfigurationError(f"squawk failed on {source.file}: {said}") from None
-    left_out = _NOT_REPORTED + (_WHAT_A_CONTRACT_IS_FOR if script.contracts else ())
     return [
         Finding(source.file, each.line + 1, each.rule_name, each.message, each.help or "")
         for each in sorted(reported, key=lambda each: each.line)
-        if each.rule_name not in left_out
+        if each.rule_name not in _NOT_REPORTED
+        and not (script.contracts and _WHAT_A_CONTRACT_IS_FOR.match(each.rule_name))
     ]
 
 
