@@ -181,6 +181,25 @@ class TestPgBoss(EachQueue):
             max=1,
         )
 
+    def test_status_says_so_when_the_only_job_has_completed(self, client, dsn, conn, target, cli):
+        client(
+            dsn,
+            """
+            await boss.createQueue("mail");
+            const job = await boss.send("mail", {});
+            await boss.fetch("mail");
+            await boss.complete("mail", job);
+            """,
+        )
+        conn.execute(f"update {target.description.gate}.seen set seen_at = now() - interval '10 minutes'")
+        assert "No job is waiting or running." in cli("status", "--target", "pg-boss").stdout
+
+    def test_an_empty_queue_is_listed_while_its_worker_lives(self, start, target):
+        fleet = start(IDLE)
+        fleet.enqueue(fleet.lanes[0], {})
+        self.finish(fleet)
+        wait_until(lambda: [(queue.name, queue.counts) for queue in target.queues()] == [("default", {})])
+
     def test_an_unknown_shape_is_refused(self, conn, target):
         conn.execute("alter table pgboss.job rename started_on to began_on")
         with pytest.raises(IncompatibleSchemaError, match=r"does not know.*started_on"):

@@ -49,7 +49,7 @@ create or replace function <<gate>>.label() returns text[] language sql stable a
         '^([A-Za-z0-9][A-Za-z0-9_.:/+-]*)@([A-Za-z0-9][A-Za-z0-9_.:@/+-]*)(?: - .*)?$'), '{default,unlabelled}')
 $body$;
 
--- At most once a second for each session and worker.
+-- At most once a second for each session and worker. A poll names no queue, so it does not stand in for a claim.
 create or replace function <<gate>>.note(claimant text, queue text) returns void
 language plpgsql set search_path = pg_catalog, pg_temp as $body$
 declare
@@ -60,7 +60,7 @@ begin
         return;
     end if;
     perform set_config('<<gate>>.polled', second, false), set_config('<<gate>>.claimants',
-        concat(case when starts_with(noted, second) then noted else second end, '|', claimant, '|'), false);
+        concat(case when starts_with(noted, second) then noted else second end, '|' || claimant || '|'), false);
     perform <<gate>>.record_session(coalesce(claimant, ''), queue);
 end $body$;
 

@@ -15,7 +15,7 @@ from drydock.cli.parsing import each_once
 from drydock.cli.queue.common import Reason, open_target
 from drydock.cli.queue.function import report_change
 from drydock.cli.views.queues import health_rows
-from drydock.cli.views.status import queue_rows
+from drydock.cli.views.status import NO_JOBS, queue_rows
 from drydock.db.errors import InvalidInputError
 from drydock.durations import format_duration
 from drydock.engine.journal.manual_change import change_setting
@@ -49,7 +49,7 @@ def list_queues(common: Common, target: TargetName = DEFAULT_TARGET) -> None:
     pairs = zip(records, health.values(), strict=True)
     common.report(
         [msgspec.to_builtins(record) | msgspec.to_builtins(figures) for record, figures in pairs],
-        queue_rows(queues, health, now)._replace(if_none="No queue has any jobs."),
+        queue_rows(queues, health, now)._replace(if_none=NO_JOBS),
         health_rows(health),
     )
 

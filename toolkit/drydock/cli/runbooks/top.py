@@ -19,7 +19,7 @@ from drydock.cli.options import Dsn, Env, TargetName
 from drydock.cli.output import Rows, out, table, text
 from drydock.cli.runbooks import across
 from drydock.cli.views.queues import plot
-from drydock.cli.views.status import NO_WORKERS, heading, overview_tables, print_overview, warnings
+from drydock.cli.views.status import absences, heading, overview_tables, print_overview, warnings
 from drydock.db.errors import DrydockError, InvalidInputError, translate
 from drydock.durations import format_duration, parse_duration
 from drydock.engine.journal.overview import Overview, take_overview
@@ -123,7 +123,7 @@ def _frame(overview: Overview, tables: list[Rows], trouble: str) -> RenderableTy
     parts: list[RenderableType] = [text(f"{heading(overview)}. Ctrl-C quits.", "dim")]
     parts += [text(trouble, "bold red")] if trouble else []
     parts += [text(warning, "yellow") for warning in warnings(overview)]
-    parts += [] if overview.functions else [text(NO_WORKERS)]
+    parts += map(text, absences(overview))
     for headers, rows, _ in tables:
         parts += [text(""), table(headers, islice(rows, out.height))]
     return Group(*parts)

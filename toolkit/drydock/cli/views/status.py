@@ -17,6 +17,7 @@ from drydock.targets.model import Function, Queue, Stall, Worker, spell_workers
 from drydock.wording import listing
 
 NO_WORKERS = "No worker has started yet. See how with: drydock worker --help"
+NO_JOBS = "No job is waiting or running."
 
 MANY_HEADERS = ("Held", "Workers", "Ready", "Running", "Oldest ready", "Open run")
 
@@ -44,9 +45,14 @@ def print_overview(overview: Overview, tables: list[Rows]) -> None:
     show(
         text(heading(overview), "dim"),
         *tables,
-        not overview.functions and f"\n{NO_WORKERS}",
+        *(f"\n{words}" for words in absences(overview)),
         *(text(f"\n{warning}", "yellow") for warning in warnings(overview)),
     )
+
+
+def absences(overview: Overview) -> list[str]:
+    """In place of the tables that have no rows."""
+    return [NO_JOBS] * (overview.counts_jobs and not overview.queues) + [NO_WORKERS] * (not overview.functions)
 
 
 def warnings(overview: Overview) -> list[str]:

@@ -5,6 +5,7 @@ from datetime import datetime
 
 from drydock.engine.journal.reading import Run
 from drydock.engine.journal.session import Session
+from drydock.targets.base import Target
 from drydock.targets.health import Health, queue_health
 from drydock.targets.model import Function, Queue, Stall, Version, Worker
 
@@ -22,6 +23,8 @@ class Overview:
     stalls: list[Stall]
     health: dict[str, Health]
     """By queue."""
+    counts_jobs: bool
+    """Whether the target reports its queues, so that having none means having no jobs."""
 
     @property
     def unattended_runs(self) -> list[Run]:
@@ -49,4 +52,5 @@ def take_overview(session: Session, parts: int = 0) -> Overview:
             session.history.runs(only_open=True),
             target.stalls(),
             queue_health(target, queues, workers, now, parts),
+            type(target).queues is not Target.queues,
         )
