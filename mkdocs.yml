@@ -78,8 +78,10 @@ nav:
           - manual/reference/shipped-runbooks.md
           - manual/reference/runbook-files.md
           - reference/actions.md
+          - manual/reference/runs.md
           - manual/reference/project-file.md
           - manual/reference/rehearsal.md
+          - manual/reference/rendering.md
           - manual/reference/engine-api.md
       - Operations:
           - manual/reference/command-line.md
