@@ -9,7 +9,7 @@ HORIZON = 0.1
 LONGEST_WAIT = 3 * HORIZON
 """A job that has found no slot by then goes back, for other workers to take."""
 
-_MOST_BYTES = 16_000_000
+_MOST_BYTES = 4_000_000
 
 
 class Prefetch:

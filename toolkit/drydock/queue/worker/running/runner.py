@@ -70,7 +70,8 @@ class Runner:
         """How many jobs to claim now. After answering 0, it calls `on_room` when that changes."""
         with self._lock:
             ahead = self._prefetch.ahead(job_bytes)
-            room = self._settings.concurrency - len(self._running) + ahead - len(self._waiting)
+            # Half at a time, so that the next claim is on its way before the handlers take the interpreter's lock.
+            room = self._settings.concurrency - len(self._running) + min(ahead - len(self._waiting), (ahead + 1) // 2)
             # The next claim could bring back the very job that a lost handler is still running.
             if room > 0 and len(self._waiting) <= ahead // 2 and not self._lost:
                 return room
