@@ -24,6 +24,7 @@ from tests.benchmarks import (
     migration_speed,
     migration_stall,
     on_call,
+    operations,
     payloads,
     rollouts,
     soak,
@@ -47,6 +48,7 @@ WITH_PEERS = {
 SECTIONS = WITH_PEERS | {
     "enqueue-options": enqueueing.options,
     "enqueue-interfaces": enqueueing.interfaces,
+    "operations": operations.operations,
     "handlers": handlers.handlers,
     "transactions": handlers.transactions,
     "features": features.features,
