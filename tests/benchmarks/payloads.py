@@ -14,7 +14,7 @@ class Size(NamedTuple):
     peer_batch: int
 
 
-SIZES = [Size(1, 30_000, 2, 2000), Size(100, 1000, 1, 50)]
+SIZES = [Size(1, 30_000, 2, 2000), Size(100, 1000, 1, 200)]
 
 
 def measure(rig, system, size):
