@@ -121,7 +121,8 @@ comment on function drydock._rescan is
 
 create or replace function drydock._lock_ready_jobs(
     lanes drydock.lane[], start drydock.claim_cursor, wanted integer,
-    out ids bigint[], out places tid[], out bytes bigint, out needs_admission boolean, out reached drydock.claim_cursor
+    out ids bigint[], out places tid[], out bytes bigint, out needs_admission boolean, out reached drydock.claim_cursor,
+    out stopped_early boolean
 )
 language plpgsql as $$
 declare
@@ -132,7 +133,9 @@ declare
 begin
     if cardinality(lanes) > 1 then
         -- Sharing the batch out first, without locks, spares locking a whole batch in every lane.
-        select array_agg(lanes[share.place]), array_agg(share.jobs) into lanes, quotas from (
+        -- If others hold one lane's share, the batch falls short although the other lanes may have more.
+        select array_agg(lanes[share.place]), array_agg(share.jobs), sum(share.jobs) = wanted
+        into lanes, quotas, stopped_early from (
             select best.place, count(*) as jobs from (
                 select l.ordinality as place from unnest(lanes) with ordinality l, lateral (
                     select j.priority, j.run_at, j.id from drydock.live_job j
@@ -255,7 +258,7 @@ declare
 begin
     -- A search that came to the end of the lanes, and took longer than its jobs account for, has crossed dead entries.
     if clock_timestamp() > began + '5 milliseconds' then
-        wasted := case when cardinality(picked.ids) < wanted
+        wasted := case when cardinality(picked.ids) < wanted and picked.stopped_early is not true
             then clock_timestamp() - began - cardinality(picked.ids) * interval '20 microseconds' end;
     end if;
     if (picked.needs_admission or picked.bytes > byte_budget or locked is not null or next_check <= clock_timestamp()) is not true

@@ -7,6 +7,7 @@ import pytest
 
 from tests.sql.claiming.test_plans import reads_of
 from tests.support.buffers import names
+from tests.support.waiting import wait_until_blocked_by
 
 CHURNED = 2000
 WIDTHS = [1, 500, 6000]
@@ -89,3 +90,20 @@ def test_a_rescan_that_finds_nothing_takes_a_new_workers_cursor_off_the_very_fro
         json.dumps(front),
     )
     assert moved
+
+
+def test_a_slow_search_that_met_another_claim_leaves_the_cursor_before_the_backlog(q, session, background):
+    contested, *backlog = q.ids({"kind": "rare"}, *[{"kind": "common"}] * 3)
+    q.conn.execute("update drydock.live_job set run_at = run_at - interval '1 hour'")
+    worker, other = q.worker(kinds=["rare", "common"]), session()
+    cursor = json.dumps({"priority": 0, "run_at": "2000-01-01", "id": 0, "rescan_at": "2999-01-01"})
+    with other.conn.transaction():
+        other.conn.execute("select from drydock.live_job where id = %s for update", [contested])
+        with other.conn.transaction(force_rollback=True):
+            other.conn.execute("lock table drydock.live_job in exclusive mode")
+            claiming = background(session().call, "claim", worker, 2, cursor)
+            wait_until_blocked_by(q.conn, other.conn)
+            other.conn.execute("select pg_sleep(0.01)")  # Longer than a search must take to count as slow.
+        reply = claiming.result()
+        assert [job["id"] for job in reply.jobs] == backlog[:1]
+        assert claim_ids(q, worker, reply.next_cursor) == backlog[1:]
