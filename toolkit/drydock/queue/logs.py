@@ -9,6 +9,7 @@ import queue
 import sys
 import threading
 from collections.abc import Callable
+from time import monotonic
 from typing import Any
 
 from drydock.db.redaction import redact
@@ -32,6 +33,7 @@ class Log(logging.LoggerAdapter[logging.Logger]):
         self._overdue = threading.Event()
         self._overdue.set()
         self._dropped = 0
+        self._line_takes = _PATIENCE
 
     def log(self, level: int, msg: object, *args: object, may_lag: object = False, **kwargs: Any) -> None:
         """`may_lag` is for lines that come by the thousand. Waiting for each would cost more than writing it."""
@@ -44,7 +46,8 @@ class Log(logging.LoggerAdapter[logging.Logger]):
             record.msg, record.args = masked, ()
         # In the caller's context, where the application's filters look for the current trace or request.
         write = functools.partial(contextvars.copy_context().run, self._write, record)
-        if may_lag and self._tasks.qsize() < _MOST_AHEAD:
+        # A backlog that outlasted a caller's patience would make slow output look stuck, and lines would be dropped.
+        if may_lag and (ahead := self._tasks.qsize() + 1) <= _MOST_AHEAD and ahead * self._line_takes < _PATIENCE / 2:
             self._submit(write, None)
             return
         self._submit(write, done := threading.Event())
@@ -76,10 +79,12 @@ class Log(logging.LoggerAdapter[logging.Logger]):
                 self.warning("Nothing was reading the log, and %d of its lines were dropped.", dropped)
 
     def _write(self, record: logging.LogRecord) -> None:
+        began = monotonic()
         # By default dictConfig and fileConfig disable every logger that they do not name.
         self.logger.disabled = False
         if self.logger.isEnabledFor(record.levelno):
             (self.fallback if self.fallback and not self.logger.hasHandlers() else self.logger).handle(record)
+        self._line_takes = monotonic() - began
 
 
 def print_by_the_line() -> None:
