@@ -6,6 +6,10 @@ import threading
 import pytest
 
 from drydock.db.connect import connect
+from drydock.queue.job import Extra
+from drydock.queue.worker.claim import Batch, Claim
+from drydock.queue.worker.recording.recorder import Recorder
+from drydock.queue.worker.running.hooks import Hooks
 from tests.support.waiting import scalar, wait_until
 
 
@@ -52,6 +56,14 @@ def test_a_suspect_on_its_last_chance_runs_alone_when_the_ration_is_spent(app, s
     gate.set()
     jobs.wait_for(other, "completed")
     assert jobs.get(other, "claimed_at") > jobs.get(last, "finished_at")
+
+
+def test_a_suspect_with_a_large_payload_is_held_until_its_outcome_is_recorded(app):
+    batch = Batch(1, 0, 0, None, None, payload_bytes=10_000)
+    suspect = Claim(id=1, kind="a", payload="x" * 10_000, extra=Extra(crashes=4, alone=True), batch=batch)
+    held = {suspect}
+    Recorder(None, Hooks(app, None), held, None, None).add(suspect)
+    assert held == {suspect}
 
 
 def test_a_long_suspect_on_its_last_chance_does_not_idle_the_worker(app, serve, jobs, conn, gate):

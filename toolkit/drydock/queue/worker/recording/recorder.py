@@ -50,9 +50,9 @@ class Recorder:
             self._held.discard(job)
             self._on_recorded()
             return
-        if job.batch.payload_bytes > _LIGHT_PAYLOAD and not self._hooks.in_use:
+        if job.batch.payload_bytes > _LIGHT_PAYLOAD and not (self._hooks.in_use or (job.extra and job.extra.alone)):
             # A decoded payload that waits here costs memory, and the garbage collector's time. The handler's own
-            # job is left whole, in case something still holds it.
+            # job is left whole, in case something still holds it. A suspect stays, since claims pause while it is held.
             whole, job = job, replace(job, payload=None)
             self._held.add(job)
             self._held.discard(whole)
