@@ -87,7 +87,7 @@ begin
     wait := claimed.wait;
     if token is not null then
         select json_build_array(array_agg(c.id), array_agg(c.kind), array_agg(c.queue), array_agg(c.attempt),
-            array_agg(c.max_attempts), array_agg(c.claim_number), array_agg(c.extra)), string_agg(c.payload::text, E'\x1e')
+            array_agg(c.max_attempts), array_agg(c.claim_number), array_agg(c.extra)), string_agg(c.payload, E'\x1e')
         into columns, payloads from (
             select c.* from drydock.live_job j, drydock._as_claimed(j) c where j.ctid = any(places)
             order by j.priority, j.run_at, j.id
