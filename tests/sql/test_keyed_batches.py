@@ -74,6 +74,19 @@ def test_a_batch_gives_up_its_keys_while_a_twin_is_busy(q, session, background, 
     ]
 
 
+def test_a_batch_holds_no_stage_while_it_waits_for_a_retry(q, session, background):
+    a, b = q.ids(*map(KEYS["stage"], "ab"))
+    q.table("cancel_jobs", [a, b])
+    operator = session()
+    with operator.conn.transaction():
+        operator.table("retry_jobs", [b])
+        batch = background(session().enqueue_many, *map(KEYS["stage"], "ab"))
+        wait_until_blocked_by(q.conn, operator.conn)
+        assert operator.call("retry_jobs", [a]).outcome == "applied"
+    assert [each.outcome for each in batch.result()] == ["replaced"] * 2
+    assert q.value("select array_agg(id order by id) from drydock.jobs") == [each.id for each in batch.result()]
+
+
 def test_a_twin_that_is_claimed_while_the_batch_waits_is_not_replaced(q, session, background):
     twin, first = q.enqueue(dedup_key="a"), session()
     with first.conn.transaction(force_rollback=True):

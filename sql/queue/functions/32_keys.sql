@@ -61,7 +61,8 @@ declare
 begin
     -- An insert waits for an uncommitted twin. In key order, two batches cannot each wait for the other.
     for job in
-        select k.*, coalesce(by_key.id, by_stage.id) as twin, by_key.token is not null as is_running from (
+        select k.*, coalesce(by_key.id, by_stage.id) as twin, by_key.token is not null as is_running, ended.id as retriable
+        from (
             select g.*, lag(g.place) over (partition by g.dedup_key, g.workflow_run, g.stage order by g.place) is null as is_first
             from (
                 select s.ordinality::integer as place, s.dedup_key collate "C", s.workflow_run collate "C", s.stage collate "C",
@@ -73,9 +74,20 @@ begin
         ) by_key on true left join lateral (
             select j.id from drydock.live_job j
             where j.workflow_run = k.workflow_run and j.stage = k.stage and k.stage is not null offset 0
-        ) by_stage on true
+        ) by_stage on true left join lateral (
+            select f.id from drydock.finished_job f
+            where f.workflow_run = k.workflow_run and f.stage = k.stage and k.stage is not null and f.status <> 'completed' limit 1
+        ) ended on true
         order by k.dedup_key, k.workflow_run, k.stage, k.place
     loop
+        -- A retry takes stages in any order, so the insert must not wait for one.
+        if job.retriable is not null then
+            if cardinality(specs) > 1 then
+                ids := null;
+                return;
+            end if;
+            perform drydock._try_lock_jobs(array[job.retriable]);
+        end if;
         if job.is_first then
             holder := coalesce(job.twin, ids[job.place]);
         end if;
@@ -127,8 +139,8 @@ begin
     end if;
 end $$;
 comment on function drydock._take_keys is
-    'Enqueues those of the jobs that have a dedup_key or a stage. It takes every free key before it locks any twin. '
-    'Null ids mean that a twin came in between. Raises DD002 if a twin is busy.';
+    'Enqueues those of the jobs that have a dedup_key or a stage. It takes every free key before it locks any live twin. '
+    'Null ids mean that a twin came in between, or could by a retry. Raises DD002 if a twin is busy.';
 
 create or replace function drydock._take_keys_singly(specs drydock.job_spec[], inout ids bigint[], inout outcomes text[])
 language plpgsql as $$
