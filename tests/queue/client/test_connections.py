@@ -1,6 +1,7 @@
 import asyncio
 import inspect
 import os
+import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -121,6 +122,28 @@ def test_tasks_share_a_bounded_pool_which_survives_a_cancelled_call(dsn, conn, c
     with connect(dsn) as holder, holder.transaction():
         client.enqueue("k", dedup_key="d", conn=holder)
         assert asyncio.run(scenario(holder)) == list(range(30))
+
+
+@pytest.mark.parametrize("deallocated", [False, True])
+def test_an_enqueue_is_not_sent_after_it_was_cancelled(local_server, dsn, conn, deallocated):
+    async def scenario():
+        async with AsyncClient(dsn, pool_size=1) as client:
+            if deallocated:
+                await client.enqueue("kept")
+            async with client.transaction() as lent:
+                await lent.execute("deallocate all")
+            os.kill(backend := lent.info.backend_pid, signal.SIGSTOP)
+            try:
+                call = asyncio.create_task(client.enqueue("cancelled"))
+                await asyncio.sleep(0)
+                call.cancel()
+            finally:
+                os.kill(backend, signal.SIGCONT)
+            await asyncio.wait([call])
+            await client.enqueue("kept")
+
+    asyncio.run(scenario())
+    assert scalar(conn, "select array_agg(kind) from drydock.jobs") == ["kept"] * (1 + deallocated)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

@@ -81,7 +81,9 @@ class AsyncClient(BaseClient[AsyncConnection]):
             conn = self._pool.take() or await self._connect()
             with self._pool.lent(conn):
                 if statement.answer == "text" and not conn.pins.per_transaction:
-                    rows: Rows = await conn.wait(exchange.fetch_text(conn, statement))
+                    rows: Rows = []
+                    while not rows:
+                        rows = await conn.wait(exchange.fetch_text(conn, statement))
                     return rows
                 statement = statement.spelled_for(driver := AsyncPsycopg(conn))
                 return await driver.fetch(statement.text, statement.params, opening=conn.pins.statements)

@@ -1,7 +1,7 @@
 """The statements that one call sends, as generators that do no I/O, so that both clients share them."""
 
 import itertools
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable
 from contextlib import suppress
 from weakref import WeakKeyDictionary
 
@@ -29,7 +29,7 @@ Exchange = Generator[Statement, Rows, Rows]
 
 _MOST_REMEMBERED = 10_000
 _VERSION = Statement("select version, oldest_client from drydock.schema_version")
-_prepared: WeakKeyDictionary[object, dict[str, bytes]] = WeakKeyDictionary()
+_prepared: WeakKeyDictionary[object, dict[str, bytes | None]] = WeakKeyDictionary()
 _numbers = itertools.count()
 
 
@@ -98,26 +98,31 @@ def _between(begin: str, statement: Statement, end: str, *on_error: str) -> Exch
 
 
 def fetch_text(conn: Connection | AsyncConnection, statement: Statement) -> PQGen[Rows]:
-    """For `conn.wait`. On a session of our own the statement is prepared, which saves a fifth of an enqueue."""
-    send = _send_prepared if conn.pins.is_own_session else send_as_text
-    return [{"text": first_row((yield from send(conn, statement.text, statement.params)))[0]}]
+    """For `conn.wait`. On a session of our own the statement is prepared, which saves a fifth of an enqueue.
 
-
-def _send_prepared(conn: Connection | AsyncConnection, text: str, params: Sequence[object]) -> PQGen[list[PGresult]]:
-    pgconn, names = conn.pgconn, _prepared.setdefault(conn, {})
-    if text not in names:
+    No rows mean that it has not run yet, so call again. psycopg runs a generator to its end after a cancellation, and
+    would let a second message through.
+    """
+    pgconn, text, names = conn.pgconn, statement.text, _prepared.setdefault(conn, {})
+    results: list[PGresult]
+    if name := names.get(text):
+        params = [None if param is None else str(param).encode() for param in statement.params]
+        pgconn.send_query_prepared(name, params)
+        results = yield from generators.execute(pgconn)
+        if results[0].error_field(DiagnosticField.SQLSTATE) == b"26000":
+            # Someone who was lent the connection has deallocated it. One plain try comes before the next preparation.
+            names[text] = None
+            return []
+    elif conn.pins.is_own_session and text not in names:
         pgconn.send_prepare(name := b"drydock_%d" % next(_numbers), text.encode())
-        prepared: list[PGresult] = yield from generators.execute(pgconn)
-        if prepared[0].status != ExecStatus.COMMAND_OK:
-            return prepared
-        names[text] = name
-    pgconn.send_query_prepared(names[text], [None if param is None else str(param).encode() for param in params])
-    results: list[PGresult] = yield from generators.execute(pgconn)
-    if results[0].error_field(DiagnosticField.SQLSTATE) == b"26000":
-        # Someone who was lent the connection has deallocated it, so nothing has run.
-        del names[text]
-        results = yield from send_as_text(conn, text, params)
-    return results
+        results = yield from generators.execute(pgconn)
+        if results[0].status == ExecStatus.COMMAND_OK:
+            names[text] = name
+            return []
+    else:
+        names.pop(text, None)
+        results = yield from send_as_text(conn, text, statement.params)
+    return [{"text": first_row(results)[0]}]
 
 
 def typed(error: psycopg.Error) -> DrydockError:

@@ -78,7 +78,9 @@ class Client(BaseClient[Connection]):
             conn = self._pool.take() or self._connect()
             with self._pool.lent(conn):
                 if statement.answer == "text" and not conn.pins.per_transaction:
-                    rows: Rows = conn.wait(exchange.fetch_text(conn, statement))
+                    rows: Rows = []
+                    while not rows:
+                        rows = conn.wait(exchange.fetch_text(conn, statement))
                     return rows
                 statement = statement.spelled_for(driver := Psycopg(conn))
                 return driver.fetch(statement.text, statement.params, opening=conn.pins.statements)
