@@ -6,9 +6,11 @@ from zoneinfo import ZoneInfo
 import psycopg
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
+from psycopg.conninfo import make_conninfo
 from psycopg.rows import dict_row
 
-from drydock import InvalidInputError, InvalidLimitError
+from drydock import Client, InvalidInputError, InvalidLimitError
+from drydock.migrate.install import install
 from tests.support.waiting import scalar
 
 LATER = datetime(2100, 1, 1, tzinfo=UTC)
@@ -165,6 +167,22 @@ def test_the_callers_transaction_survives_every_refusal(either, flavour, dsn, co
     either.enqueue("k", "x" * 8, conn=mine)
     mine.commit()
     assert stored(conn) == 2
+
+
+@pytest.mark.parametrize(
+    ("encoding", "job"), [("LATIN1", {"kind": "k", "payload": "😀"}), ("SQL_ASCII", {"kind": "é" * 128})]
+)
+def test_the_callers_transaction_survives_what_the_databases_encoding_refuses(conn, server, dsn, encoding, job):
+    conn.execute(f"create database narrow template template0 encoding '{encoding}' locale 'C'")
+    try:
+        install(narrow := make_conninfo(dsn, dbname="narrow"))
+        with psycopg.connect(narrow, client_encoding="utf8") as mine:
+            Client.on(mine).enqueue("k", "é")
+            with pytest.raises(InvalidInputError):
+                Client.on(mine).enqueue(**job)
+            assert stored(mine) == 1
+    finally:
+        server.drop_database("narrow")
 
 
 def test_ordinary_jobs_open_no_subtransaction(client, conn):

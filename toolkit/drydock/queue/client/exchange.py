@@ -52,13 +52,18 @@ def on_callers_connection(driver: Driver, call: Call[T], checked: set[object]) -
         if len(checked) >= _MOST_REMEMBERED:
             checked.clear()
         checked.add(database)
-    if call.payload_bytes is not None:
+    if call.payload_bytes is not None and _is_stored_as_sent(driver, statement):
         # Spares the common case a savepoint: more than 64 of those in one transaction slow the whole server.
         text, params = statement.text, statement.params
         fits = f"(select max_payload_bytes from drydock.settings) >= ${len(params) + 1}"
         if rows := (yield Statement(f"{text} where {fits}", (*params, str(call.payload_bytes)))):
             return rows
     return (yield from _sparing_the_transaction(driver, statement))
+
+
+def _is_stored_as_sent(driver: Driver, statement: Statement) -> bool:
+    """Another encoding may lack a character, or count it as several."""
+    return driver.setting("server_encoding") == "UTF8" or all(str(param).isascii() for param in statement.params)
 
 
 def _require_sendable(params: Iterable[object], encoding: str) -> None:
