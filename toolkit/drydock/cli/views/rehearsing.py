@@ -120,7 +120,9 @@ def _mark(result: CellResult | None) -> Text:
 
 def _legend(rehearsal: Rehearsal, scenario: Scenario) -> list[Text]:
     seen = {result.status for result in rehearsal.results}
-    seen |= {"not run"} if len(rehearsal.results) < 6 * len(rehearsal.steps) else set()
+    starts = {result.cell.start for result in rehearsal.results}
+    cells_a_start = 1 + len(rehearsal.steps) * len(scenario.moments) * len(typing.get_args(Recovery))
+    seen |= {"not run"} if len(rehearsal.results) < len(starts) * cells_a_start else set()
     keys = "   ".join(f"{mark} {meaning}" for status, (mark, _, meaning) in _MARKS.items() if status in seen)
     marks = "Each three marks are SIGKILL before, inside and after the step."
     if scenario.databases > 1:
