@@ -156,7 +156,7 @@ def test_a_worker_whose_row_was_pruned_registers_again(app, serve, jobs, conn):
 
 def test_a_worker_that_cannot_claim_does_not_go_on_looking_healthy(app, serve, conn):
     app.job("a")(lambda job: None)
-    conn.execute("alter function drydock.claim rename to out_of_reach")
+    conn.execute("alter function drydock._claim rename to out_of_reach")
     with pytest.raises(DrydockError, match="cannot claim"):
         serve(app, call_timeout=0.5).wait()
     assert scalar(conn, "select count(*) from drydock.workers where alive") == 0
