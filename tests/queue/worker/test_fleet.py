@@ -131,12 +131,14 @@ def test_quick_jobs_are_claimed_and_acknowledged_in_batches(app, serve, jobs, co
 
 
 def test_a_single_attempt_job_survives_five_deploys(app, serve, jobs, conn):
-    started = threading.Semaphore(0)
+    # Not the claim's number: a worker that is stopping may have a claim under way, which it gives back unstarted.
+    started, starts = threading.Semaphore(0), []
 
     @app.job("long")
     async def long(job):
+        starts.append(job)
         started.release()
-        if job.claim_number <= 5:
+        if len(starts) <= 5:
             await asyncio.Event().wait()
 
     job_id = jobs.add("long", max_attempts=1)
