@@ -49,15 +49,22 @@ class Log(logging.LoggerAdapter[logging.Logger]):
         # A backlog that outlasted a caller's patience would make slow output look stuck, and lines would be dropped.
         if may_lag and (ahead := self._tasks.qsize() + 1) <= _MOST_AHEAD and ahead * self._line_takes < _PATIENCE / 2:
             self._submit(write, None)
-            return
-        self._submit(write, done := threading.Event())
-        if self._overdue.is_set() and not done.wait(_PATIENCE):
-            self._overdue = done
+        else:
+            self._submit_and_wait(write)
+
+    def catch_up(self) -> None:
+        """Wait for the lines that lag, as long as for any line."""
+        self._submit_and_wait(lambda: None)
 
     def flush(self, timeout: float) -> bool:
         """Whether all that has been logged or printed could be written in time."""
         self._submit(_flush_streams, done := threading.Event())
         return done.wait(timeout)
+
+    def _submit_and_wait(self, task: Callable[[], object]) -> None:
+        self._submit(task, done := threading.Event())
+        if self._overdue.is_set() and not done.wait(_PATIENCE):
+            self._overdue = done
 
     def _submit(self, task: Callable[[], object], done: threading.Event | None) -> None:
         with self._lock:

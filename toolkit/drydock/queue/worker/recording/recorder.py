@@ -72,6 +72,9 @@ class Recorder:
                 self._bell.wait(0.1 if self._put_off else 60)
                 continue
             for action, jobs in self._take().items():
+                if action == "fail":
+                    # So that a kill leaves no recorded failure without its line.
+                    log.catch_up()
                 self._record(action, jobs)
                 self._held.difference_update(set(jobs).difference(self._put_off) if self._put_off else jobs)
             if due:
