@@ -199,3 +199,8 @@ def test_variants_and_their_choices_must_fit(q):
         ("b", 1, ["t"], "scheduled"),
         ("a", 2, [], "ready"),
     ]
+
+
+def test_a_tracestate_that_is_too_long_is_refused_without_a_traceparent_too(q):
+    with refused("tracestate is longer"):
+        q.enqueue(tracestate="x" * 2049)

@@ -168,9 +168,9 @@ begin
         perform drydock._check_escapes('The payload', spec.payload);
         perform drydock._check_specs(array[spec]);
     end if;
-    if num_nonnulls(spec.run_at, spec.delay, spec.backoff, spec.retention, spec.tags, spec.traceparent, spec.dedup_key,
-        spec.on_duplicate, spec.workflow_run, spec.stage, spec.group_key, spec.concurrency_key, spec.rate_key, spec.rate_cost,
-        spec.parent) = 0
+    if num_nonnulls(spec.run_at, spec.delay, spec.backoff, spec.retention, spec.tags, spec.traceparent, spec.tracestate,
+        spec.dedup_key, spec.on_duplicate, spec.workflow_run, spec.stage, spec.group_key, spec.concurrency_key, spec.rate_key,
+        spec.rate_cost, spec.parent) = 0
     then
         insert into drydock.live_job as j (kind, queue, payload, payload_bytes, priority, run_at, max_attempts, state)
         select s.kind, s.queue, s.payload, octet_length(s.payload::text), s.priority, s.run_at, s.max_attempts, 'ready'
