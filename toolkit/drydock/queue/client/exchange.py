@@ -22,7 +22,7 @@ from drydock.db.errors import (
 )
 from drydock.db.schema import QUEUE, Installed
 from drydock.queue.client.call import Call, Rows, Statement, T
-from drydock.queue.wire import first_row, send_as_text
+from drydock.queue.wire import as_bytes, first_row, send_as_text
 
 Exchange = Generator[Statement, Rows, Rows]
 """Yields statements, and is sent their rows or thrown their errors."""
@@ -111,8 +111,7 @@ def fetch_text(conn: Connection | AsyncConnection, statement: Statement) -> PQGe
     pgconn, text, names = conn.pgconn, statement.text, _prepared.setdefault(conn, {})
     results: list[PGresult]
     if name := names.get(text):
-        params = [None if param is None else str(param).encode() for param in statement.params]
-        pgconn.send_query_prepared(name, params)
+        pgconn.send_query_prepared(name, as_bytes(statement.params))
         results = yield from generators.execute(pgconn)
         if results[0].error_field(DiagnosticField.SQLSTATE) == b"26000":
             # Someone who was lent the connection has deallocated it. One plain try comes before the next preparation.

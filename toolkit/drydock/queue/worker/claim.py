@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from drydock.queue.job import Extra, Job, Outcome, StopReason, Transaction
+from drydock.queue.wire import int_array
 from drydock.queue.worker.running.deputy_program import STARTED_AT
 
 GIVEN_BACK = Outcome("give_back")
@@ -17,7 +18,6 @@ UNCOMMITTED = Outcome(
     "job.transaction(conn) joined a transaction that was rolled back or never committed, so its writes are gone. "
     "Commit it before the handler returns.",
 )
-SEPARATOR = "\x1e"
 _MOST_REFUNDS = 10
 
 
@@ -90,7 +90,7 @@ _Columns = tuple[list[int], list[str], list[str], list[int], list[int], list[int
 _decode_columns = msgspec.json.Decoder(_Columns).decode
 
 
-def unpack_claims(columns: str, payloads: str, batch: Batch) -> list[Claim]:
+def unpack_claims(columns: str, payloads: list[str], batch: Batch) -> list[Claim]:
     """From the answer of drydock.claim_packed."""
     return [
         Claim(
@@ -98,13 +98,8 @@ def unpack_claims(columns: str, payloads: str, batch: Batch) -> list[Claim]:
             extra=extra, payload=payload, batch=batch,
         )
         for id, kind, queue, attempt, max_attempts, claim_number, extra, payload
-        in zip(*_decode_columns(columns), payloads.split(SEPARATOR), strict=True)
+        in zip(*_decode_columns(columns), payloads, strict=True)
     ]  # fmt: skip
-
-
-def int_array(numbers: list[int]) -> str:
-    """An array literal, several times quicker to make than the driver's adaptation of a list."""
-    return f"{{{msgspec.json.encode(numbers)[1:-1].decode()}}}"
 
 
 def ids_and_tokens(jobs: list[Claim]) -> tuple[str, str]:

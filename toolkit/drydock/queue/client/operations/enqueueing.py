@@ -9,6 +9,7 @@ import msgspec
 from drydock.db.errors import InvalidLimitError
 from drydock.queue.client.call import AnyConnection, Call, Rows, SelfCheckingOperation, Statement, value
 from drydock.queue.client.operations.specs import NO_PAYLOAD, Batch, JobOptions, NewJob, as_list, read_jobs
+from drydock.queue.wire import int_array
 
 MAX_BATCH_BYTES = 256 * 1024 * 1024
 
@@ -61,9 +62,7 @@ class Enqueueing:
 def _many(batch: Batch) -> Statement:
     """Jobs with the same options share a variant, which SQL reads and checks once."""
     variants = {shape: place for place, shape in enumerate(dict.fromkeys(batch.shapes))}
-    choices = None
-    if len(variants) != 1:
-        choices = f"{{{msgspec.json.encode([variants[shape] for shape in batch.shapes])[1:-1].decode()}}}"
+    choices = None if len(variants) == 1 else int_array([variants[shape] for shape in batch.shapes])
     shapes, payloads = b"[%b]" % b",".join(variants), b"\n".join(batch.payloads)
     if (size := len(shapes) + len(payloads)) > MAX_BATCH_BYTES:
         raise InvalidLimitError(

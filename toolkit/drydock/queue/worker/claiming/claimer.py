@@ -8,13 +8,14 @@ from time import monotonic
 
 from drydock.db.errors import DrydockError, InvalidInputError
 from drydock.queue.link import RetryPacer, is_too_slow
-from drydock.queue.worker.claim import SEPARATOR, Batch, Claim, ids_and_tokens, unpack_claims
+from drydock.queue.worker.claim import Batch, Claim, ids_and_tokens, unpack_claims
 from drydock.queue.worker.claiming.finalizers import Finalizers
 from drydock.queue.worker.claiming.suspects import Isolation
 from drydock.queue.worker.running.hooks import MOST_BACKLOG
 from drydock.queue.worker.shared import Shared
 
 _CLAIM = "call drydock.claim_packed_and_commit($1, $2, $3, null, null, null, null, null, null)"
+_BETWEEN_PAYLOADS = "\x1e"
 _RELEASE = "select drydock.release_unheld(%s, %s::bigint[], %s::timestamptz, %s::bigint[]), clock_timestamp()"
 _ANY_NUMBER = 2**31
 
@@ -111,9 +112,10 @@ class Claimer:
         )
         self._cursor = cursor or None
         self._most = min(self._most * 4, _ANY_NUMBER)
-        size = len(payloads) / (payloads.count(SEPARATOR) + 1)
+        texts = payloads.split(_BETWEEN_PAYLOADS)
+        size = len(payloads) / len(texts)
         batch = Batch(int(token or 0), monotonic(), epoch, shared.beat_now.ring, shared.open_transaction, size)
-        jobs = unpack_claims(columns, payloads, batch) if columns else []
+        jobs = unpack_claims(columns, texts, batch) if columns else []
         shared.held.update(jobs)
         self._in_doubt = False
         self._on_state(state)

@@ -10,11 +10,11 @@ import psycopg
 from psycopg import generators
 from psycopg.abc import PQGen
 from psycopg.pq import ExecStatus
-from psycopg.pq.abc import PGresult
 
 from drydock.db.connect import AsyncConnection, Connection
 from drydock.db.drivers.base import Block
 from drydock.queue.link import RetryPacer
+from drydock.queue.wire import require_status
 from drydock.queue.worker.settings import Settings
 
 
@@ -61,7 +61,7 @@ class Loan(AbstractContextManager["Loan"]):
 
     def begin(self, conn: Connection | AsyncConnection) -> PQGen[None]:
         conn.pgconn.send_query(b"begin")
-        _check((yield from generators.execute(conn.pgconn)), conn)
+        require_status((yield from generators.execute(conn.pgconn)), conn.info.encoding, ExecStatus.COMMAND_OK)
         # The handler's own queries may take as long as they like.
         self.has_begun, conn.deadline = True, None
         self._demand.served.add(self)
@@ -71,7 +71,7 @@ class Loan(AbstractContextManager["Loan"]):
         conn.pgconn.send_query(f"{self._block.last_statement}; commit".encode())
         results = yield from generators.execute(conn.pgconn)
         self._block.has_run_last_statement = results[0].status == ExecStatus.TUPLES_OK
-        _check(results, conn)
+        require_status(results, conn.info.encoding, ExecStatus.TUPLES_OK, ExecStatus.COMMAND_OK)
         self._block.has_committed = True
 
     def __exit__(self, kind: object, raised: BaseException | None, *_: object) -> bool:
@@ -79,9 +79,3 @@ class Loan(AbstractContextManager["Loan"]):
         self._demand.served.discard(self)
         # As in psycopg's own transaction().
         return isinstance(raised, psycopg.Rollback) and not raised.transaction
-
-
-def _check(results: list[PGresult], conn: Connection | AsyncConnection) -> None:
-    for result in results:
-        if result.status == ExecStatus.FATAL_ERROR:
-            raise psycopg.errors.error_from_result(result, conn.info.encoding)

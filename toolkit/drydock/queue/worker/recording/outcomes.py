@@ -66,14 +66,19 @@ def statement(action: Action, jobs: list[Claim]) -> Statement:
     """For jobs whose outcomes all have this action."""
     keys = ids_and_tokens(jobs)
     outcomes = [job.outcome or COMPLETED for job in jobs]
-    # As JSON, which is many times quicker to make than the driver's array.
-    texts = msgspec.json.encode([outcome.text for outcome in outcomes]).decode()
+    texts = [outcome.text for outcome in outcomes]
     if action == "complete":
-        return (_COMPLETE_WITH, (*keys, texts)) if any(outcome.text for outcome in outcomes) else (_COMPLETE, keys)
+        return (_COMPLETE_WITH, (*keys, _as_json(texts))) if any(texts) else (_COMPLETE, keys)
     if action in ("give_back", "interrupt"):
         delay = max(filter(None, (outcome.delay for outcome in outcomes)), default=None)
         return _RELEASE, (*keys, action == "interrupt", delay)
     delays, times = [outcome.delay for outcome in outcomes], [outcome.at for outcome in outcomes]
     columns: list[list[Any]] = [delays, times, [outcome.retry and None for outcome in outcomes]]
     # unnest fills a missing array with nulls, which a handler's connection with array_nulls off could not send.
-    return _END, (_ENDINGS[action], *keys, texts, *(None if set(column) == {None} else column for column in columns))
+    given = (None if set(column) == {None} else column for column in columns)
+    return _END, (_ENDINGS[action], *keys, _as_json(texts), *given)
+
+
+def _as_json(texts: list[str | None]) -> str:
+    """Many times quicker to make than the driver's array."""
+    return msgspec.json.encode(texts).decode()
